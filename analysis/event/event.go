@@ -1,0 +1,208 @@
+// Package event defines what every collector and importer yields and every
+// analysis reads. It imports nothing else of moeprobe.
+//
+// An event belongs to a Run, which names the host. Events are passed as
+// pointers to reused values: whoever receives one copies what it keeps.
+package event
+
+import "time"
+
+// Time is nanoseconds of CLOCK_MONOTONIC on the run's host.
+type Time int64
+
+// Add returns the time d later.
+func (t Time) Add(d time.Duration) Time { return t + Time(d) }
+
+// Sub returns the time since earlier.
+func (t Time) Sub(earlier Time) time.Duration { return time.Duration(t - earlier) }
+
+// Kind tells the types of event apart. Recordings store it, so a value is never reused.
+type Kind uint8
+
+// The kinds of event.
+const (
+	KindPages Kind = iota + 1
+	KindWait
+	KindStep
+	KindRouting
+	KindPlacement
+	KindMemory
+	KindTiming
+	KindLoss
+	KindNotice
+	KindScan
+)
+
+// Event is a pointer to one of this package's event types.
+type Event interface {
+	Kind() Kind
+	Head() *Header
+}
+
+// Header is what all events have.
+type Header struct {
+	Time    Time
+	Process int32 // 0 if unknown
+	Step    int64 // counts from 1 within the run; 0 if unknown
+}
+
+// Head returns the header itself.
+func (h *Header) Head() *Header { return h }
+
+// Sink receives events, in any order. The event is valid only during the call.
+type Sink interface {
+	Add(Event)
+}
+
+// Source is a set of runs whose events can be read any number of times.
+type Source interface {
+	// Runs lists the runs in the order in which they began.
+	Runs() []Run
+	// Scan calls visit, in time order, with the events of Runs()[run] that have
+	// one of the given kinds, or with all if none is given. The event is valid
+	// only during the call.
+	Scan(run int, visit func(Event), kinds ...Kind) error
+	// Incomplete says why part of the source is missing, or returns "".
+	Incomplete() string
+}
+
+// PageOp says what happened to a range of a model file.
+type PageOp uint8
+
+// What can happen to a range. Recordings store these values.
+const (
+	PageRead        PageOp = iota + 1 // the engine brought it into the page cache
+	PageEvicted                       // it left the page cache
+	PageResident                      // it was in the page cache when the run began
+	PageForeignRead                   // another process brought it into the page cache
+	PageDirectRead                    // the engine read it past the page cache
+)
+
+// Pages is a change to a range of a model file. The range may pass the end of the file.
+type Pages struct {
+	Header
+	Op     PageOp
+	File   int32 // an index into Model.Files
+	Offset int64
+	Size   int64
+}
+
+// Wait is a time in which one thread of the engine was held up by a model file.
+type Wait struct {
+	Header
+	Duration time.Duration
+	File     int32
+	Offset   int64 // the first byte that the thread needed
+}
+
+// Phase is the part of inference that a step belongs to.
+type Phase uint8
+
+// The phases. Recordings store these values.
+const (
+	PhasePrefill Phase = iota + 1
+	PhaseDecode
+	PhaseMixed  // prompt tokens of some sequences beside generated tokens of others
+	PhaseWarmup // a pass that the engine runs for itself at start
+)
+
+// Step is one pass of a batch of tokens through the model.
+type Step struct {
+	Header
+	Duration time.Duration
+	Phase    Phase
+	Tokens   int32
+	// KernelReadBytes is what the process read from storage during the pass, from any file.
+	KernelReadBytes int64
+	// Unfinished marks a pass in which the engine ended or failed.
+	Unfinished bool
+	// Inferred marks a whole phase, placed by the time of the engine's output
+	// because its passes could not be seen.
+	Inferred bool
+}
+
+// Routing is one layer's choice of experts for the tokens of a step. Its time
+// lies after the choice and before the experts are read.
+type Routing struct {
+	Header
+	Block int32
+	TopK  int32
+	// Experts has TopK ids for each token, in token order. In prefill the last
+	// layer routes only the tokens whose output is wanted.
+	Experts []int32
+}
+
+// Placement says where the engine keeps an expert tensor.
+type Placement struct {
+	Header
+	Tensor string
+	Buffer string // the engine's name for that memory
+	Mapped bool   // the engine computes straight from the file's pages
+}
+
+// Memory is a sample of the engine's processes, summed, in bytes.
+type Memory struct {
+	Header
+	RSS    int64
+	Anon   int64
+	File   int64
+	Swap   int64
+	Locked int64
+}
+
+// Timing is the engine's own account of one phase of one request.
+type Timing struct {
+	Header
+	Phase    Phase
+	Tokens   int32
+	Duration time.Duration
+}
+
+// Loss counts events that a collector had to drop.
+type Loss struct {
+	Header
+	Of    Kind
+	Count int64
+}
+
+// Notice is something that the user should know about the run.
+type Notice struct {
+	Header
+	Code    string
+	Message string
+}
+
+// Scan marks one look at the page cache by the sampling probe.
+type Scan struct {
+	Header
+}
+
+// Kind implements Event.
+func (*Pages) Kind() Kind { return KindPages }
+
+// Kind implements Event.
+func (*Wait) Kind() Kind { return KindWait }
+
+// Kind implements Event.
+func (*Step) Kind() Kind { return KindStep }
+
+// Kind implements Event.
+func (*Routing) Kind() Kind { return KindRouting }
+
+// Kind implements Event.
+func (*Placement) Kind() Kind { return KindPlacement }
+
+// Kind implements Event.
+func (*Memory) Kind() Kind { return KindMemory }
+
+// Kind implements Event.
+func (*Timing) Kind() Kind { return KindTiming }
+
+// Kind implements Event.
+func (*Loss) Kind() Kind { return KindLoss }
+
+// Kind implements Event.
+func (*Notice) Kind() Kind { return KindNotice }
+
+// Kind implements Event.
+func (*Scan) Kind() Kind { return KindScan }
