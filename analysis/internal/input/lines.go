@@ -1,0 +1,89 @@
+package input
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// padding is trimmed from both ends of a line. Joining files leaves byte-order
+// marks there, a crash leaves zeros, and DOS tools end a file with Ctrl-Z.
+const padding = " \t\u00a0\x00\x1a" + byteOrderMark
+
+// Lines reads the lines of a text that are not blank. They may end in LF, CRLF
+// or CR, and the last need not end at all.
+type Lines struct {
+	scanner  *bufio.Scanner
+	source   *failureReader
+	maxBytes int
+	line     []byte
+	number   int
+	afterCR  bool
+}
+
+// NewLines returns a reader that fails on a line longer than maxBytes.
+func NewLines(r io.Reader, maxBytes int) *Lines {
+	l := &Lines{source: &failureReader{r: r}, maxBytes: maxBytes}
+	l.scanner = bufio.NewScanner(l.source)
+	l.scanner.Buffer(make([]byte, min(bufferBytes, maxBytes+1)), maxBytes+1)
+	l.scanner.Split(l.split)
+	return l
+}
+
+// Scan moves to the next line, and reports false at the end or on an error.
+func (l *Lines) Scan() bool {
+	for l.scanner.Scan() {
+		if l.line = bytes.Trim(l.scanner.Bytes(), padding); len(l.line) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func (l *Lines) split(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	if len(data) == 0 {
+		return 0, nil, nil
+	}
+	if l.afterCR && data[0] == '\n' {
+		l.afterCR = false
+		return 1, data[:0], nil
+	}
+	end := bytes.IndexAny(data, "\r\n")
+	switch {
+	case end >= 0:
+		l.number++
+		l.afterCR = data[end] == '\r'
+		return end + 1, data[:end], nil
+	case len(data) > l.maxBytes:
+		return 0, nil, fmt.Errorf("line %d is longer than the limit of %d bytes", l.number+1, l.maxBytes)
+	case atEOF && !l.source.failed:
+		l.number++
+		return len(data), data, nil
+	}
+	return 0, nil, nil
+}
+
+// Bytes returns the line without the space around it. It is valid until the
+// next Scan.
+func (l *Lines) Bytes() []byte { return l.line }
+
+// Number returns the line's number as an editor shows it.
+func (l *Lines) Number() int { return l.number }
+
+// Err returns the error that ended Scan, if any.
+func (l *Lines) Err() error { return l.scanner.Err() }
+
+// failureReader tells a failure from the end, which bufio.Scanner does not. The
+// piece of a line before a failure must not pass for the last line.
+type failureReader struct {
+	r      io.Reader
+	failed bool
+}
+
+func (f *failureReader) Read(p []byte) (int, error) {
+	n, err := f.r.Read(p)
+	f.failed = err != nil && !errors.Is(err, io.EOF)
+	return n, err
+}

@@ -1,0 +1,140 @@
+// Package routingtrace reads routing traces: JSON Lines with a header, and then
+// the experts that each token was routed to. docs/models.md describes the
+// format and its limits.
+package routingtrace
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/moeprobe/moeprobe/analysis/internal/input"
+)
+
+// The limits of the reader, as docs/models.md lists them.
+const (
+	maxLineBytes    = 4 << 20
+	maxLayers       = 1 << 12
+	maxExperts      = 1 << 14
+	maxTotalExperts = 1 << 20
+	maxExpertBytes  = 1 << 40
+)
+
+// Reader streams the tokens of a trace, each checked against the header.
+type Reader struct {
+	path   string
+	file   *input.File
+	lines  *input.Lines
+	header Header
+	tokens *tokenParser
+	cutOff bool
+	err    error
+}
+
+// Open reads the header of the trace at path. The caller closes the Reader.
+// Every error names the file and, where there is one, the line.
+func Open(path string) (*Reader, error) {
+	r := &Reader{path: path}
+	var err error
+	if r.file, err = input.Open(path); err != nil {
+		return nil, r.inFile(err)
+	}
+	r.lines = input.NewLines(r.file, maxLineBytes)
+	if err := r.readHeader(); err != nil {
+		_ = r.Close()
+		return nil, err
+	}
+	r.tokens = newTokenParser(r.header)
+	return r, nil
+}
+
+func (r *Reader) readHeader() (err error) {
+	switch {
+	case r.lines.Scan():
+	case r.lines.Err() != nil:
+		return r.inFile(r.lines.Err())
+	case r.file.CutOff():
+		return r.inFile(errors.New("cut off before the header"))
+	default:
+		return r.inFile(errors.New("the file is empty"))
+	}
+	number := r.lines.Number()
+	r.header, err = parseHeader(r.lines.Bytes())
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errors.New("not a routing trace, which has a whole JSON object on each line")
+		if !r.lines.Scan() {
+			err = errors.New("cut off in the header")
+		}
+	}
+	if err != nil {
+		return r.onLine(number, err)
+	}
+	return nil
+}
+
+// Header returns the shape of the model that was traced.
+func (r *Reader) Header() Header { return r.header }
+
+// Scan moves to the next token. It reports false at the end, or on an error.
+func (r *Reader) Scan() bool {
+	if r.err != nil {
+		return false
+	}
+	if r.lines.Scan() {
+		number := r.lines.Number()
+		err := r.tokens.parse(r.lines.Bytes())
+		if err == nil {
+			return true
+		}
+		// An unfinished line is a cut only if it is the last.
+		if !errors.Is(err, io.ErrUnexpectedEOF) || r.lines.Scan() {
+			r.err = r.onLine(number, err)
+			return false
+		}
+		r.cutOff = true
+	}
+	if err := r.lines.Err(); err != nil {
+		r.err = r.inFile(err)
+	}
+	return false
+}
+
+// Token returns the current token. The next Scan overwrites it and its lists.
+func (r *Reader) Token() *Token { return &r.tokens.token }
+
+// Err returns the error that ended Scan. A cut-off file is not an error.
+func (r *Reader) Err() error { return r.err }
+
+// CutOff reports, once Scan has returned false, whether the file ends within a
+// line or a compressed stream. Scan has then given every whole token.
+func (r *Reader) CutOff() bool { return r.cutOff || r.file.CutOff() }
+
+// Close releases the file.
+func (r *Reader) Close() error { return r.file.Close() }
+
+func (r *Reader) inFile(err error) error {
+	return fmt.Errorf("trace %s: %w", r.path, err)
+}
+
+func (r *Reader) onLine(number int, err error) error {
+	return r.inFile(fmt.Errorf("line %d: %w", number, err))
+}
+
+// decodeLine fills a struct of raw fields, whose names match in any letter
+// case. It wraps io.ErrUnexpectedEOF if the line is only the start of an object.
+func decodeLine(line []byte, fields any) error {
+	if line[0] != '{' {
+		return fmt.Errorf("expected a JSON object, found %s", excerpt(line))
+	}
+	err := json.Unmarshal(line, fields)
+	if err == nil {
+		return nil
+	}
+	// Unmarshal has no error of its own for an early end; the slower Decoder has.
+	if early := json.NewDecoder(bytes.NewReader(line)).Decode(fields); errors.Is(early, io.ErrUnexpectedEOF) {
+		err = early
+	}
+	return fmt.Errorf("invalid JSON: %w", err)
+}

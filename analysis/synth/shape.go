@@ -1,0 +1,72 @@
+// Package synth writes seeded Mixture-of-Experts models that stock llama.cpp
+// runs, and routing traces of the same shape. Both are workloads for a disk and
+// a page cache: their routing says nothing about that of trained models.
+package synth
+
+import (
+	"fmt"
+
+	"github.com/moeprobe/moeprobe/internal/ggufformat"
+)
+
+const (
+	headSize   = 64
+	q4Elements = 32
+
+	maxLayers  = 512 // llama.cpp's LLAMA_MAX_LAYERS
+	maxExperts = 512 // llama.cpp's LLAMA_MAX_EXPERTS in build 9222
+	maxWidth   = 1 << 16
+)
+
+// Shape describes a model. The same Shape gives the same bytes on any machine.
+type Shape struct {
+	Layers  int
+	Experts int // in each layer
+	TopK    int // experts that a token uses in each layer
+	Hidden  int // width of the embedding
+	FFN     int // width of an expert
+	Seed    uint64
+}
+
+// Validate refuses a shape that llama.cpp would not run. Its messages name the
+// flags of `moeprobe synth`.
+func (s Shape) Validate() error {
+	for _, f := range []struct {
+		flag              string
+		value, step, most int
+	}{
+		{"--layers", s.Layers, 1, maxLayers},
+		{"--experts", s.Experts, 1, maxExperts},
+		{"--top-k", s.TopK, 1, s.Experts},
+		{"--hidden", s.Hidden, headSize, maxWidth},
+		{"--ffn", s.FFN, q4Elements, maxWidth},
+	} {
+		if f.value >= f.step && f.value <= f.most && f.value%f.step == 0 {
+			continue
+		}
+		if f.step > 1 {
+			return fmt.Errorf("%s %d: must be a multiple of %d, from %d to %d", f.flag, f.value, f.step, f.step, f.most)
+		}
+		return fmt.Errorf("%s %d: must be from 1 to %d for llama.cpp to run the model", f.flag, f.value, f.most)
+	}
+	return nil
+}
+
+// Size returns the bytes that WriteModel writes: none if the shape is not valid.
+func (s Shape) Size() int64 {
+	if s.Validate() != nil {
+		return 0
+	}
+	_, size := s.header(s.tensors())
+	return size
+}
+
+func (s Shape) name() string {
+	return fmt.Sprintf("synth-l%d-e%d-k%d-h%d-f%d-s%d", s.Layers, s.Experts, s.TopK, s.Hidden, s.FFN, s.Seed)
+}
+
+// expertBytes returns the size of one expert's gate, up and down slices.
+func (s Shape) expertBytes() int64 {
+	size, _ := record("", ggufformat.Q4, s.Hidden, s.FFN, 3).Size()
+	return size
+}
