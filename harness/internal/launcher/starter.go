@@ -1,0 +1,105 @@
+package launcher
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// runStarter is the starter's main function. Its argument is the descriptor of
+// its link to the launcher, the first after those of the command.
+func runStarter(args []string) int {
+	const cannotExecute = 126 // as in a shell
+	linkFD, err := strconv.Atoi(strings.Join(args, " "))
+	if err != nil {
+		return cannotExecute
+	}
+	link := os.NewFile(uintptr(linkFD), "launcher")
+	var c command
+	if err = gob.NewDecoder(link).Decode(&c); err == nil {
+		err = c.become(linkFD)
+	}
+	_ = gob.NewEncoder(link).Encode(refusal{Reason: err.Error(), OutOfMemory: errors.Is(err, unix.ENOMEM)})
+	return cannotExecute
+}
+
+// become replaces this process with the command, and returns only on failure.
+func (c command) become(firstPrivateFD int) error {
+	if err := closeOnExecFrom(firstPrivateFD); err != nil {
+		return err
+	}
+	c.Brand.apply()
+	if c.Limit != nil {
+		allowOOMKill()
+		if err := c.Limit.Join(); err != nil {
+			return err
+		}
+	}
+	if err := c.User.assume(); err != nil {
+		return err
+	}
+	// This comes after the change of user, which would clear it.
+	if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil {
+		return fmt.Errorf("tie %s to the launcher: %w", c.Path, err)
+	}
+	if os.Getppid() != c.ParentPID {
+		return errors.New("the launcher has died")
+	}
+	resetSignals()
+	// syscall.Exec puts back the RLIMIT_NOFILE that the Go runtime raised.
+	return c.explain(syscall.Exec(c.Path, c.Argv, c.Env))
+}
+
+func (c command) explain(execErr error) error {
+	var hint string
+	switch {
+	case errors.Is(execErr, unix.ENOENT):
+		hint = " (its interpreter or dynamic loader is missing)"
+	case errors.Is(execErr, unix.ENOEXEC):
+		hint = " (it is built for another machine, or is a script without #!)"
+	case errors.Is(execErr, unix.EACCES) && c.User != nil:
+		hint = fmt.Sprintf(" (under sudo it runs as %s, who must be allowed to)", c.User.Name)
+	}
+	return fmt.Errorf("run %s: %w%s", c.Path, execErr, hint)
+}
+
+// closeOnExecFrom also covers the descriptors that moeprobe itself inherited.
+func closeOnExecFrom(first int) error {
+	entries, err := os.ReadDir("/proc/self/fd")
+	if err != nil {
+		return fmt.Errorf("list open descriptors: %w", err)
+	}
+	for _, entry := range entries {
+		if fd, err := strconv.Atoi(entry.Name()); err == nil && fd >= first {
+			unix.CloseOnExec(fd)
+		}
+	}
+	return nil
+}
+
+// allowOOMKill drops an inherited exemption from the OOM killer, with which a
+// process at its limit would retry the same page fault for ever.
+func allowOOMKill() {
+	const path = "/proc/self/oom_score_adj"
+	if score, _ := os.ReadFile(path); string(score) == "-1000\n" {
+		_ = os.WriteFile(path, []byte("0"), 0)
+	}
+}
+
+// resetSignals undoes ignoring and blocking, which would both survive exec.
+// os/signal cannot: it restores what it found.
+func resetSignals() {
+	const lastSignal, sigsetBytes = 64, 8
+	var defaultAction [4]uint64 // the kernel's struct sigaction, with SIG_DFL
+	for signal := uintptr(1); signal <= lastSignal; signal++ {
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, signal, uintptr(unsafe.Pointer(&defaultAction)), 0, sigsetBytes, 0, 0)
+	}
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &unix.Sigset_t{}, nil)
+}
