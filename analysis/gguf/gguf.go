@@ -76,8 +76,11 @@ func checkExperts(model *event.Model, parts []*part) error {
 		return parts[0].errorf("has %d experts in all, over the limit of %d", total, maxTotalExperts)
 	}
 	for _, t := range model.Tensors {
-		if t.Role == event.RoleExpert && t.Slices > 1 && t.Slices != experts[t.Block] {
-			return parts[t.File].errorf("tensor %q has %d experts, but another in its layer has %d", t.Name, t.Slices, experts[t.Block])
+		switch inLayer := experts[t.Block]; {
+		case t.Role == event.RoleExpert && t.Slices > 1 && t.Slices != inLayer:
+			return parts[t.File].errorf("tensor %q has %d experts, but another in its layer has %d", t.Name, t.Slices, inLayer)
+		case t.Role == event.RoleGroup && (inLayer == 0 || inLayer%t.Slices != 0):
+			return parts[t.File].errorf("tensor %q has %d groups, which do not divide its layer's %d experts", t.Name, t.Slices, inLayer)
 		}
 	}
 	return nil

@@ -52,7 +52,7 @@ func Open(path string) (*Reader, error) {
 
 func (r *Reader) readHeader() (err error) {
 	switch {
-	case r.lines.Scan():
+	case r.nextLine():
 	case r.lines.Err() != nil:
 		return r.inFile(r.lines.Err())
 	case r.file.CutOff():
@@ -64,7 +64,7 @@ func (r *Reader) readHeader() (err error) {
 	r.header, err = parseHeader(r.lines.Bytes())
 	if errors.Is(err, io.ErrUnexpectedEOF) {
 		err = errors.New("not a routing trace, which has a whole JSON object on each line")
-		if !r.lines.Scan() {
+		if !r.nextLine() {
 			err = errors.New("cut off in the header")
 		}
 	}
@@ -72,6 +72,16 @@ func (r *Reader) readHeader() (err error) {
 		return r.onLine(number, err)
 	}
 	return nil
+}
+
+// nextLine passes over comments, such as a title above the header.
+func (r *Reader) nextLine() bool {
+	for r.lines.Scan() {
+		if line := r.lines.Bytes(); line[0] != '#' && !bytes.HasPrefix(line, []byte("//")) {
+			return true
+		}
+	}
+	return false
 }
 
 // Header returns the shape of the model that was traced.
@@ -82,14 +92,14 @@ func (r *Reader) Scan() bool {
 	if r.err != nil {
 		return false
 	}
-	if r.lines.Scan() {
+	if r.nextLine() {
 		number := r.lines.Number()
 		err := r.tokens.parse(r.lines.Bytes())
 		if err == nil {
 			return true
 		}
 		// An unfinished line is a cut only if it is the last.
-		if !errors.Is(err, io.ErrUnexpectedEOF) || r.lines.Scan() {
+		if !errors.Is(err, io.ErrUnexpectedEOF) || r.nextLine() {
 			r.err = r.onLine(number, err)
 			return false
 		}

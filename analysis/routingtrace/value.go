@@ -55,13 +55,14 @@ func endOfString(text []byte, quote int) int {
 // integer returns a whole number from least to most. It also takes 3.0 and
 // "3", as data frames and spreadsheets write them.
 func integer(what string, raw []byte, least, most int64) (int64, error) {
-	if len(raw) == 0 {
+	if absent(raw) {
 		return 0, fmt.Errorf("%s is missing", what)
 	}
 	if n, ok := digits(raw); ok && n >= least && n <= most {
 		return n, nil
 	}
-	value, err := strconv.ParseFloat(string(bytes.Trim(raw, `" `)), 64)
+	raw = bytes.Trim(raw, `" `)
+	value, err := strconv.ParseFloat(string(raw), 64)
 	if err != nil || value != math.Trunc(value) {
 		return 0, fmt.Errorf("%s is %s, not a whole number", what, excerpt(raw))
 	}

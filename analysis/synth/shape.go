@@ -49,7 +49,18 @@ func (s Shape) Validate() error {
 		}
 		return fmt.Errorf("%s %d: must be from 1 to %d for llama.cpp to run the model", f.flag, f.value, f.most)
 	}
+	if most := maxTopK(s.Layers); s.TopK > most {
+		return fmt.Errorf("--top-k %d: must be at most %d with --layers %d, or llama.cpp may run out of graph nodes", s.TopK, most, s.Layers)
+	}
 	return nil
+}
+
+// maxTopK keeps a model within llama.cpp's graph, which has 8 nodes for each
+// tensor but at least 1024. A layer takes two for each chosen expert and, as
+// measured on builds 6191 and 9222, up to 68 others.
+func maxTopK(layers int) int {
+	const atAnyDepth, leastNodes, otherNodes = 16, 1024, 68
+	return max(atAnyDepth, (leastNodes/layers-otherNodes)/2)
 }
 
 // Size returns the bytes that WriteModel writes: none if the shape is not valid.
