@@ -47,7 +47,7 @@ func checkAnyHeader(header []byte, dataSize uint32) error {
 		return checkInvariants(model)
 	}
 	if strings.ContainsAny(err.Error(), "\n\r\x1b") {
-		return fmt.Errorf("not one plain line: %q", err)
+		return fmt.Errorf("not one plain line: %q", err.Error())
 	}
 	return nil
 }

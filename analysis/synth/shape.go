@@ -56,11 +56,11 @@ func (s Shape) Validate() error {
 }
 
 // maxTopK keeps a model within llama.cpp's graph, which has 8 nodes for each
-// tensor but at least 1024. A layer takes two for each chosen expert and, as
-// measured on builds 6191 and 9222, up to 68 others.
+// tensor but at least 1024. A layer takes two for each chosen expert; the other
+// counts are bounds measured on builds 6191 and 9222.
 func maxTopK(layers int) int {
-	const atAnyDepth, leastNodes, otherNodes = 16, 1024, 68
-	return max(atAnyDepth, (leastNodes/layers-otherNodes)/2)
+	const atAnyDepth, leastNodes, outsideLayers, othersInLayer = 16, 1024, 16, 68
+	return max(atAnyDepth, ((leastNodes-outsideLayers)/layers-othersInLayer)/2)
 }
 
 // Size returns the bytes that WriteModel writes: none if the shape is not valid.

@@ -15,11 +15,23 @@ import (
 
 var (
 	sampleKeys = []Key{
-		{"u8", uint8(200)}, {"i8", int8(-2)}, {"u16", uint16(65535)}, {"i16", int16(-3)},
-		{"u32", uint32(1 << 31)}, {"i32", int32(-4)}, {"u64", uint64(1 << 40)}, {"i64", int64(-5)},
-		{"f32", float32(1)}, {"f64", 2.0}, {"bool", true}, {"text", "héllo"},
-		{"by layer", []int32{1, -2}}, {"scores", []float32{1, 2}}, {"tokens", []string{"a", "", "bc"}},
-		{"long text", strings.Repeat("x", maxKeptLength+1)}, {"long array", make([]int32, maxKeptLength+1)},
+		{"u8", uint8(200)},
+		{"i8", int8(-2)},
+		{"u16", uint16(65535)},
+		{"i16", int16(-3)},
+		{"u32", uint32(1 << 31)},
+		{"i32", int32(-4)},
+		{"u64", uint64(1 << 40)},
+		{"i64", int64(-5)},
+		{"f32", float32(1)},
+		{"f64", 2.0},
+		{"bool", true},
+		{"text", "héllo"},
+		{"by layer", []int32{1, -2}},
+		{"scores", []float32{1, 2}},
+		{"tokens", []string{"a", "", "bc"}},
+		{"long text", strings.Repeat("x", maxKeptLength+1)},
+		{"long array", make([]int32, maxKeptLength+1)},
 		{alignmentKey, uint32(1)},
 	}
 	sampleTensors = []Tensor{
