@@ -65,6 +65,15 @@ func (m *Model) Size() int64 {
 	return size
 }
 
+// Paths returns the paths of the model's files.
+func (m *Model) Paths() []string {
+	paths := make([]string, len(m.Files))
+	for i, f := range m.Files {
+		paths[i] = f.Path
+	}
+	return paths
+}
+
 // Layers returns the blocks that have routed experts, in ascending order.
 func (m *Model) Layers() []Layer {
 	experts := map[int]int{}

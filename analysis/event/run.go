@@ -57,10 +57,11 @@ type Offload struct {
 	FileSystem     string `json:"file_system"`
 	ReadAheadBytes *int64 `json:"read_ahead_bytes"`
 
-	Threads   *int `json:"threads"`
-	Context   *int `json:"context"`
-	UBatch    *int `json:"ubatch"`
-	NewTokens *int `json:"new_tokens"`
+	Threads   *int           `json:"threads"`
+	Context   *int           `json:"context"`
+	UBatch    *int           `json:"ubatch"`
+	NewTokens *int           `json:"new_tokens"`
+	Timeout   *time.Duration `json:"timeout_ns"`
 }
 
 // Status is how a run ended.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/moeprobe/moeprobe/internal/ggufformat"
+	"github.com/moeprobe/moeprobe/analysis/internal/ggufformat"
 )
 
 // extent is a tensor's place in its file.

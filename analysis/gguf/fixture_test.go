@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/moeprobe/moeprobe/analysis/event"
-	"github.com/moeprobe/moeprobe/internal/ggufformat"
+	"github.com/moeprobe/moeprobe/analysis/internal/ggufformat"
 )
 
 const (

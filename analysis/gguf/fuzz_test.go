@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/moeprobe/moeprobe/analysis/event"
-	"github.com/moeprobe/moeprobe/internal/ggufformat"
+	"github.com/moeprobe/moeprobe/analysis/internal/ggufformat"
 )
 
 // checkInvariants checks what event.Model promises to those who use it.

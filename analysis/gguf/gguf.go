@@ -14,7 +14,7 @@ import (
 	"strings"
 
 	"github.com/moeprobe/moeprobe/analysis/event"
-	"github.com/moeprobe/moeprobe/internal/ggufformat"
+	"github.com/moeprobe/moeprobe/analysis/internal/ggufformat"
 )
 
 // Open returns the map of the Mixture-of-Experts model at path, which may be

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/moeprobe/moeprobe/analysis/event"
-	"github.com/moeprobe/moeprobe/internal/ggufformat"
+	"github.com/moeprobe/moeprobe/analysis/internal/ggufformat"
 	"github.com/moeprobe/moeprobe/internal/testenv"
 )
 

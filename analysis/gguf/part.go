@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moeprobe/moeprobe/internal/ggufformat"
+	"github.com/moeprobe/moeprobe/analysis/internal/ggufformat"
 )
 
 // part is one file of a model.

@@ -1,6 +1,6 @@
 package gguf
 
-import "github.com/moeprobe/moeprobe/internal/ggufformat"
+import "github.com/moeprobe/moeprobe/analysis/internal/ggufformat"
 
 // A fork of ggml has types of its own, some under ids that upstream has since
 // given to others. All that can be assumed of them is that rows of the same

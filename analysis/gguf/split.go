@@ -6,7 +6,7 @@ import (
 	"io/fs"
 	"regexp"
 
-	"github.com/moeprobe/moeprobe/internal/ggufformat"
+	"github.com/moeprobe/moeprobe/analysis/internal/ggufformat"
 )
 
 const maxParts = 1<<16 - 1 // split.count has 16 bits

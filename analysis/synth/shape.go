@@ -6,7 +6,7 @@ package synth
 import (
 	"fmt"
 
-	"github.com/moeprobe/moeprobe/internal/ggufformat"
+	"github.com/moeprobe/moeprobe/analysis/internal/ggufformat"
 )
 
 const (

@@ -3,7 +3,7 @@ package synth
 import (
 	"fmt"
 
-	"github.com/moeprobe/moeprobe/internal/ggufformat"
+	"github.com/moeprobe/moeprobe/analysis/internal/ggufformat"
 )
 
 // The vocabulary is three special tokens, the 256 bytes, the space, and then

@@ -5,7 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 
-	"github.com/moeprobe/moeprobe/internal/ggufformat"
+	"github.com/moeprobe/moeprobe/analysis/internal/ggufformat"
 )
 
 // Weights come from integers and from operations that IEEE 754 defines to the

@@ -1,0 +1,295 @@
+package paging
+
+import (
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+)
+
+// stage is the part of a run that a read counts towards.
+type stage int
+
+const (
+	stageLoad stage = iota
+	stagePrefill
+	stageDecode
+	stageOther // between passes, or in one that never finished
+	stages
+)
+
+// peakWindow is long enough that a burst of queued reads does not pass for throughput.
+const peakWindow = 250 * time.Millisecond
+
+// sums is what a pass, or any set of passes, adds up to.
+type sums struct {
+	passes, tokens              int64
+	time, wait                  time.Duration
+	bytes, kernelBytes          int64
+	routedBytes, denseBytes     int64
+	requests, hits, firstMisses int64
+	evictions                   int64
+}
+
+func (s *sums) add(o sums) {
+	s.passes += o.passes
+	s.tokens += o.tokens
+	s.time += o.time
+	s.wait += o.wait
+	s.bytes += o.bytes
+	s.kernelBytes += o.kernelBytes
+	s.routedBytes += o.routedBytes
+	s.denseBytes += o.denseBytes
+	s.requests += o.requests
+	s.hits += o.hits
+	s.firstMisses += o.firstMisses
+	s.evictions += o.evictions
+}
+
+type unit struct {
+	// resident is a sum, not a set of pages, so the order of nearby events cannot corrupt it.
+	resident int64
+	everUsed bool
+	runBytes int64
+
+	// Of the pass under way.
+	listed, chosen bool
+	passBytes      int64
+	passWait       time.Duration
+
+	// Of decode.
+	bytes, routedBytes int64
+	requests, hits     int64
+	wait               time.Duration
+}
+
+// ledger follows a run's events in time order and charges each to its unit and pass.
+type ledger struct {
+	*layout
+	units []unit
+	// lag is how long after a pass its reads may be reported.
+	lag        time.Duration
+	steadyFrom int64 // the first decode pass of the steady state, from 0
+
+	stage          stage
+	step           event.Step
+	pass           sums
+	listed         []int // the units that the pass has chosen, read or waited for
+	passDenseWait  time.Duration
+	waitedUntil    event.Time
+	firstPassStart event.Time
+
+	totals       [stages]sums
+	cold, steady sums
+	timeline     timeline
+	waits        int64
+	directBytes  int64
+	foreignBytes int64
+
+	windowStart            event.Time
+	windowBytes, peakBytes int64
+}
+
+func newLedger(l *layout, s *survey) *ledger {
+	return &ledger{layout: l, units: make([]unit, len(l.pagedBytes)), lag: 2 * s.scanPeriod(), steadyFrom: s.decodePasses / 2}
+}
+
+var ledgerKinds = []event.Kind{event.KindPages, event.KindWait, event.KindStep, event.KindRouting}
+
+func (l *ledger) add(e event.Event) {
+	now := e.Head().Time
+	if (l.stage == stagePrefill || l.stage == stageDecode) && now > l.stepEnd().Add(l.lag) {
+		l.settle(stageOther)
+	}
+	switch e := e.(type) {
+	case *event.Step:
+		l.begin(e)
+	case *event.Routing:
+		l.route(e)
+	case *event.Pages:
+		l.page(e)
+	case *event.Wait:
+		l.wait(e)
+	}
+}
+
+func (l *ledger) stepEnd() event.Time { return l.step.Time.Add(l.step.Duration) }
+
+func (l *ledger) begin(step *event.Step) {
+	if step.Phase == event.PhaseWarmup {
+		return
+	}
+	if l.stage == stageLoad {
+		l.firstPassStart = step.Time
+	}
+	switch {
+	case step.Unfinished:
+		l.settle(stageOther)
+		return
+	case step.Phase == event.PhaseDecode:
+		l.settle(stageDecode)
+	default:
+		l.settle(stagePrefill)
+	}
+	l.step = *step
+	l.pass = sums{passes: 1, tokens: int64(step.Tokens), time: step.Duration, kernelBytes: step.KernelReadBytes}
+}
+
+// settle closes the account of the current pass, or of the stretch between passes.
+// Only now is it known which of the experts that were read it also chose.
+func (l *ledger) settle(next stage) {
+	decoding := l.stage == stageDecode
+	slowest, slowestWait := dense, l.passDenseWait
+	for _, index := range l.listed {
+		u := &l.units[index]
+		if u.chosen {
+			l.pass.routedBytes += u.passBytes
+		}
+		if decoding {
+			u.bytes += u.passBytes
+			u.wait += u.passWait
+			if u.chosen {
+				u.routedBytes += u.passBytes
+			}
+		}
+		if u.passWait > slowestWait {
+			slowest, slowestWait = index, u.passWait
+		}
+		u.listed, u.chosen, u.passBytes, u.passWait = false, false, 0, 0
+	}
+	if decoding && !l.step.Inferred {
+		done := l.totals[stageDecode]
+		l.timeline.add(stretch{sums: l.pass, firstToken: done.tokens + 1, slowestUnit: slowest, slowestWait: slowestWait})
+		if done.passes < l.steadyFrom {
+			l.cold.add(l.pass)
+		} else {
+			l.steady.add(l.pass)
+		}
+	}
+	l.totals[l.stage].add(l.pass)
+	l.stage, l.pass, l.listed, l.passDenseWait = next, sums{}, l.listed[:0], 0
+}
+
+func (l *ledger) list(index int) *unit {
+	u := &l.units[index]
+	if !u.listed {
+		u.listed = true
+		l.listed = append(l.listed, index)
+	}
+	return u
+}
+
+func (l *ledger) whole(index int) bool { return l.units[index].resident >= l.pagedBytes[index] }
+
+func (l *ledger) route(routing *event.Routing) {
+	index, known := l.blocks[routing.Block]
+	if !known || l.stage == stageLoad || l.stage == stageOther || routing.Step != l.step.Step {
+		return
+	}
+	layer := &l.layers[index]
+	for _, expert := range routing.Experts {
+		if expert >= 0 && int(expert) < layer.Experts {
+			l.choose(layer, int(expert))
+		}
+	}
+}
+
+func (l *ledger) choose(layer *layerLayout, expert int) {
+	u := l.list(layer.firstUnit + expert)
+	if u.chosen {
+		return
+	}
+	u.chosen = true
+	hit := l.whole(layer.firstUnit + expert)
+	if group, ok := layer.groupOf(expert); ok {
+		l.list(group).chosen = true
+		hit = hit && l.whole(group)
+	}
+	if !layer.paged {
+		return
+	}
+	l.pass.requests++
+	if hit {
+		l.pass.hits++
+	} else if !u.everUsed {
+		l.pass.firstMisses++
+	}
+	u.everUsed = true
+	if l.stage == stageDecode {
+		u.requests++
+		if hit {
+			u.hits++
+		}
+	}
+}
+
+func (l *ledger) page(pages *event.Pages) {
+	op := pages.Op
+	read := op == event.PageRead || op == event.PageDirectRead
+	var total int64
+	l.split(pages.File, pages.Offset, pages.Size, func(index int, bytes int64, paged bool) {
+		total += bytes
+		switch {
+		case index == dense && read:
+			l.pass.denseBytes += bytes
+		case read:
+			u := l.list(index)
+			u.passBytes += bytes
+			u.runBytes += bytes
+		}
+		if index != dense && paged {
+			l.changeResidency(index, op, bytes)
+		}
+	})
+	if read {
+		l.pass.bytes += total
+		l.measureThroughput(pages.Time, total)
+	}
+	if op == event.PageDirectRead {
+		l.directBytes += total
+	} else if op == event.PageForeignRead {
+		l.foreignBytes += total
+	}
+}
+
+func (l *ledger) changeResidency(index int, op event.PageOp, bytes int64) {
+	switch op {
+	case event.PageRead, event.PageResident, event.PageForeignRead:
+		l.units[index].resident += bytes
+	case event.PageEvicted:
+		wasWhole := l.whole(index)
+		l.units[index].resident -= bytes
+		if wasWhole && !l.whole(index) && l.name(index) != nil {
+			l.pass.evictions++
+		}
+	case event.PageDirectRead:
+	}
+}
+
+func (l *ledger) measureThroughput(now event.Time, bytes int64) {
+	if l.windowBytes == 0 || now.Sub(l.windowStart) >= peakWindow {
+		l.peakBytes = max(l.peakBytes, l.windowBytes)
+		l.windowStart, l.windowBytes = now, 0
+	}
+	l.windowBytes += bytes
+}
+
+// wait counts the part of a thread's wait that no earlier one covers, so that
+// the sums are unions over threads.
+func (l *ledger) wait(wait *event.Wait) {
+	l.waits++
+	from, to := max(wait.Time, l.waitedUntil), wait.Time.Add(wait.Duration)
+	if l.stage == stagePrefill || l.stage == stageDecode {
+		to = min(to, l.stepEnd())
+	}
+	if to <= from {
+		return
+	}
+	l.waitedUntil = to
+	l.pass.wait += to.Sub(from)
+	// A fault names a page. Its last byte is taken, since a slice is read from its start.
+	if index := l.unitAt(wait.File, wait.Offset|4095); index == dense {
+		l.passDenseWait += to.Sub(from)
+	} else {
+		l.list(index).passWait += to.Sub(from)
+	}
+}

@@ -1,0 +1,254 @@
+// Package paging charges an offload run's reads and waits to experts and tokens.
+// docs/offload.md defines its terms.
+package paging
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+)
+
+const keptExperts = 10
+
+// Analyse reads one run, which must have a model and an offload set-up.
+func Analyse(source event.Source, index int) (*Result, error) {
+	run := &source.Runs()[index]
+	survey := &survey{buffers: map[string]event.Placement{}, lost: map[event.Kind]int64{}}
+	if err := source.Scan(index, survey.add, surveyKinds...); err != nil {
+		return nil, err
+	}
+	layout, err := newLayout(run.Model, survey.copied())
+	if err != nil {
+		return nil, fmt.Errorf("run %d: %w", index+1, err)
+	}
+	ledger := newLedger(layout, survey)
+	if err := source.Scan(index, ledger.add, ledgerKinds...); err != nil {
+		return nil, err
+	}
+	ledger.settle(stageOther)
+
+	a := account{run: run, survey: survey, ledger: ledger, sees: judgeSight(run, survey, ledger)}
+	r := &Result{Run: index + 1}
+	r.Warnings = slices.Concat(survey.notices, a.sees.warnings, engineWarnings(run.Model, survey))
+	a.fillOutcome(r)
+	a.fillSpeed(r)
+	a.fillReads(r)
+	a.fillCache(r)
+	a.fillMemory(r)
+	a.fillPasses(r)
+	a.fillExperts(r)
+	return r, nil
+}
+
+func (l *ledger) inference() sums {
+	total := l.totals[stagePrefill]
+	total.add(l.totals[stageDecode])
+	return total
+}
+
+func (l *ledger) all() sums {
+	total := l.inference()
+	total.add(l.totals[stageLoad])
+	total.add(l.totals[stageOther])
+	return total
+}
+
+// account is what is known of a run once it has been read.
+type account struct {
+	run    *event.Run
+	survey *survey
+	ledger *ledger
+	sees   sight
+}
+
+func when[T any](measured bool, value T) *T {
+	if !measured {
+		return nil
+	}
+	return &value
+}
+
+func ratio(measured bool, numerator, denominator int64) *float64 {
+	return when(measured && denominator > 0, float64(numerator)/float64(denominator))
+}
+
+func perSecond(measured bool, count int64, d time.Duration) *float64 {
+	return when(measured && d > 0, float64(count)/d.Seconds())
+}
+
+func stated(text string) *string { return when(text != "", text) }
+
+func (a *account) fillOutcome(r *Result) {
+	setup := a.run.Offload
+	r.LimitBytes, r.LimitMechanism = setup.LimitBytes, stated(setup.LimitMechanism)
+	r.Repeat, r.Pager, r.Probe, r.Started = setup.Repeat, setup.Pager, setup.Probe, a.run.WallStart.UTC()
+	r.Setup = Setup{
+		Engine: setup.Engine, EngineVersion: stated(setup.EngineVersion), Command: a.run.Command,
+		Threads: setup.Threads, Context: setup.Context, UBatch: setup.UBatch, NewTokens: setup.NewTokens, Timeout: setup.Timeout,
+		FileSystem: stated(setup.FileSystem), ReadAheadBytes: setup.ReadAheadBytes,
+	}
+	end := a.run.End
+	if end == nil {
+		r.Status, r.Reason = event.StatusFailed, new("the recording stops during this run")
+		return
+	}
+	r.Status, r.Reason, r.ExitCode, r.Wall = end.Status, stated(end.Reason), end.ExitCode, new(end.Time.Sub(a.run.Start))
+	r.OutputSHA256, r.OutputText = stated(end.OutputSHA256), stated(string(end.Output))
+	r.KernelReadBytes, r.MajorFaults, r.PeakLimitBytes = end.KernelReadBytes, end.MajorFaults, end.PeakLimitBytes
+	r.EngineCPU, r.ProfilerCPU, r.PeakRSSBytes = end.EngineCPU, end.ProfilerCPU, end.MaxRSSBytes
+}
+
+func (a *account) fillSpeed(r *Result) {
+	of := func(phase event.Phase, stage stage) (*float64, *int64) {
+		logged := a.survey.timings[phase]
+		tokens := when(logged.Tokens > 0, int64(logged.Tokens))
+		if a.sees.phases {
+			tokens = new(a.ledger.totals[stage].tokens)
+		}
+		return perSecond(logged.Tokens > 0, int64(logged.Tokens), logged.Duration), tokens
+	}
+	r.PrefillTokS, r.PrefillTokens = of(event.PhasePrefill, stagePrefill)
+	r.DecodeTokS, r.DecodeTokens = of(event.PhaseDecode, stageDecode)
+	decode := a.ledger.totals[stageDecode]
+	r.DecodeTime, r.DecodeWait = when(a.sees.phases, decode.time), when(a.sees.phases && a.sees.waits, decode.wait)
+	if r.PhaseSource = when(a.sees.phases, "shim"); a.survey.inferred {
+		r.PhaseSource = new("output")
+	}
+}
+
+func (a *account) fillReads(r *Result) {
+	totals, sees := &a.ledger.totals, a.sees
+	decode, total, phased := totals[stageDecode], a.ledger.all().bytes, sees.bytes && sees.phases
+	r.ReadBytes = ReadBytes{
+		Total: when(sees.bytes, total), Load: when(phased, totals[stageLoad].bytes), Prefill: when(phased, totals[stagePrefill].bytes),
+		Decode: when(phased, decode.bytes), Other: when(phased, totals[stageOther].bytes),
+	}
+	r.DecodeReadBytes = DecodeBytes{
+		Routed: when(sees.split, decode.routedBytes), Unrouted: when(sees.split, decode.bytes-decode.routedBytes-decode.denseBytes),
+		Dense: when(phased, decode.denseBytes),
+	}
+	r.ReadBytesPerToken, r.ReadBytesAreMinimum = ratio(phased, decode.bytes, decode.tokens), sees.bytes && sees.minimum
+	r.ColdStart.Load = when(sees.phases, a.ledger.firstPassStart.Sub(a.run.Start))
+	r.ReadBytesPerS = Throughput{
+		Load:    perSecond(phased, totals[stageLoad].bytes, a.ledger.firstPassStart.Sub(a.run.Start)),
+		Prefill: perSecond(phased, totals[stagePrefill].bytes, totals[stagePrefill].time),
+		Decode:  perSecond(phased, decode.bytes, decode.time),
+		// A sample reports at once what took a whole period to read.
+		Peak: perSecond(r.Probe == event.ProbeEBPF && a.ledger.peakBytes > 0, a.ledger.peakBytes, peakWindow),
+	}
+	r.KernelDecodeReadBytes = when(sees.passes, decode.kernelBytes)
+	traced := r.Probe == event.ProbeEBPF
+	r.DirectReadBytes, r.ForeignReadBytes = when(traced, a.ledger.directBytes), when(traced, a.ledger.foreignBytes)
+	if r.KernelReadBytes != nil {
+		r.UnattributedReadBytes = when(sees.bytes && !a.run.End.EventsCut, max(0, *r.KernelReadBytes-total))
+	}
+	var lost int64
+	for _, count := range a.survey.lost {
+		lost += count
+	}
+	r.LostEvents = when(r.Probe != event.ProbeOff, lost)
+}
+
+// seesHits is false too where no layer's experts are in the page cache at all.
+func (a *account) seesHits() bool { return a.sees.cache && a.sees.passes && a.pagesExperts() }
+
+func (a *account) pagesExperts() bool {
+	return slices.ContainsFunc(a.ledger.layers, func(l layerLayout) bool { return l.paged })
+}
+
+func (a *account) fillCache(r *Result) {
+	both, decode, hits := a.ledger.inference(), a.ledger.totals[stageDecode], a.seesHits()
+	misses := func(s sums) Misses {
+		return Misses{FirstUse: when(hits, s.firstMisses), Capacity: when(hits, s.requests-s.hits-s.firstMisses)}
+	}
+	r.ExpertRequests, r.ExpertHits = when(a.sees.passes && a.pagesExperts(), both.requests), when(hits, both.hits)
+	r.HitRate, r.DecodeHitRate = ratio(hits, both.hits, both.requests), ratio(hits, decode.hits, decode.requests)
+	r.Misses, r.DecodeMisses = misses(both), misses(decode)
+	r.Evictions = when(a.sees.cache && a.pagesExperts(), a.ledger.all().evictions)
+}
+
+func (a *account) fillMemory(r *Result) {
+	s := a.survey
+	if s.sampled && (r.PeakRSSBytes == nil || s.peak.RSS > *r.PeakRSSBytes) {
+		r.PeakRSSBytes = &s.peak.RSS
+	}
+	r.PeakAnonBytes, r.PeakSwapBytes = when(s.sampled, s.peak.Anon), when(s.sampled, s.peak.Swap)
+	final := s.final.RSS > 0
+	r.FinalRSSBytes, r.FinalAnonBytes, r.FinalFileBytes = when(final, s.final.RSS), when(final, s.final.Anon), when(final, s.final.File)
+}
+
+func (a *account) passes(s sums) *Passes {
+	return when(s.passes > 0, Passes{
+		Tokens: s.tokens, Time: s.time, Wait: when(a.sees.waits, s.wait), Compute: when(a.sees.waits, s.time-s.wait),
+		TokS: perSecond(true, s.tokens, s.time), ReadBytes: when(a.sees.bytes, s.bytes),
+		ReadBytesPerToken: ratio(a.sees.bytes, s.bytes, s.tokens), HitRate: ratio(a.seesHits(), s.hits, s.requests),
+	})
+}
+
+func (a *account) fillPasses(r *Result) {
+	r.ColdStart.Prefill, r.ColdStart.Decode = a.passes(a.ledger.totals[stagePrefill]), a.passes(a.ledger.cold)
+	r.Steady = a.passes(a.ledger.steady)
+	tokens := func(stretches []stretch) (list []Tokens) {
+		for _, s := range stretches {
+			list = append(list, Tokens{First: s.firstToken, Passes: *a.passes(s.sums), LongestWait: when(a.sees.waits, s.slowestWait)})
+			if a.sees.waits {
+				list[len(list)-1].WaitedFor = a.ledger.name(s.slowestUnit)
+			}
+		}
+		return list
+	}
+	r.Tokens, r.SlowestTokens = tokens(a.ledger.timeline.stretches), tokens(a.ledger.timeline.slowest)
+}
+
+func (a *account) fillExperts(r *Result) {
+	sees := a.sees
+	r.Layers = []Layer{}
+	var experts []Expert
+	for _, layer := range a.ledger.layers {
+		if !layer.paged {
+			continue
+		}
+		units := a.ledger.units[layer.firstUnit:][:layer.Experts+layer.groups]
+		r.Layers = append(r.Layers, a.layer(layer, units))
+		for i, u := range units[:layer.Experts] {
+			if !sees.phases {
+				u.bytes = u.runBytes
+			}
+			if u.bytes > 0 {
+				experts = append(experts, Expert{
+					ExpertID: ExpertID{layer.Block, i}, ReadBytes: u.bytes, RoutedBytes: when(sees.split, u.routedBytes),
+					Requests: when(sees.passes, u.requests), Misses: when(a.seesHits(), u.requests-u.hits), Wait: when(sees.waits && sees.phases, u.wait),
+				})
+			}
+		}
+	}
+	slices.SortStableFunc(experts, func(a, b Expert) int { return cmp.Compare(b.ReadBytes, a.ReadBytes) })
+	if sees.bytes {
+		r.CostliestExperts = append([]Expert{}, experts[:min(len(experts), keptExperts)]...)
+	}
+}
+
+func (a *account) layer(layer layerLayout, units []unit) Layer {
+	sees, phased := a.sees, a.sees.bytes && a.sees.phases
+	var sum unit
+	for _, u := range units {
+		sum.bytes, sum.wait = sum.bytes+u.bytes, sum.wait+u.wait
+		sum.requests, sum.hits = sum.requests+u.requests, sum.hits+u.hits
+	}
+	byExpert := func(measured bool, bytes func(*unit) int64) (list []int64) {
+		for i := 0; measured && i < layer.Experts; i++ {
+			list = append(list, bytes(&units[i]))
+		}
+		return list
+	}
+	return Layer{
+		Layer: layer.Block, HitRate: ratio(a.seesHits(), sum.hits, sum.requests),
+		ReadBytes: when(phased, sum.bytes), Wait: when(sees.phases && sees.waits, sum.wait),
+		ExpertReadBytes:   byExpert(phased, func(u *unit) int64 { return u.bytes }),
+		ExpertRoutedBytes: byExpert(sees.split, func(u *unit) int64 { return u.routedBytes }),
+		ExpertRunBytes:    byExpert(sees.bytes, func(u *unit) int64 { return u.runBytes }),
+	}
+}

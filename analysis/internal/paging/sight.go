@@ -1,0 +1,146 @@
+package paging
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/units"
+)
+
+// sight says which kinds of figure a run's events support. Every result passes
+// through it, so that what was not measured stays null.
+type sight struct {
+	bytes   bool // what was read
+	minimum bool // but some of it was missed
+	phases  bool // when load, prefill and decode were
+	passes  bool // each pass and its routing
+	split   bool // routed against unrouted bytes
+	cache   bool // what was resident at each moment
+	waits   bool
+
+	warnings []Warning
+}
+
+const (
+	// noiseBytes is what an engine may well read of its own libraries.
+	noiseBytes = 32 << 20
+	// minScansPerPass keeps sampled hit rates within a few points of the eBPF probe's.
+	minScansPerPass = 4
+)
+
+func (s *sight) warn(code, format string, args ...any) {
+	s.warnings = append(s.warnings, Warning{code, fmt.Sprintf(format, args...)})
+}
+
+func judgeSight(run *event.Run, survey *survey, ledger *ledger) sight {
+	setup := run.Offload
+	s := sight{bytes: setup.SeesPages, phases: survey.steps > 0, passes: survey.routed}
+	s.split = s.bytes && s.passes
+	s.cache = s.bytes && setup.SeesResidency
+	s.waits = setup.SeesWaits
+	if setup.Probe == event.ProbeEBPF && !setup.SeesWaits {
+		s.warn("no_waits", "waits are not measured: this kernel has no tracepoint for page faults (Linux 6.12 has)")
+	}
+	if run.End == nil || run.End.EventsCut {
+		s.minimum = true
+	}
+	s.judgeLosses(survey, ledger)
+	s.judgeCoverage(run, ledger)
+	if setup.Probe == event.ProbeSample && s.bytes {
+		s.judgeSampling(survey, ledger)
+	}
+	if survey.inferred {
+		s.warn("phases_inferred", "load, prefill and decode were told apart by when the engine printed its first token, which is less exact than the shim")
+	}
+	return s
+}
+
+func (s *sight) judgeLosses(survey *survey, ledger *ledger) {
+	if lost := survey.lost[event.KindPages]; lost > 0 {
+		s.minimum, s.cache = true, false
+		s.warn("lost_events", "%d page events were lost, so bytes are a minimum and hit rates are not measured (leave moeprobe a free core)", lost)
+	}
+	if lost := survey.lost[event.KindRouting]; lost > 0 {
+		s.split, s.cache = false, false
+		s.warn("lost_events", "%d routing records were lost, so routing counts are a minimum, and routed bytes and hit rates are not measured", lost)
+	}
+	if lost := survey.lost[event.KindWait]; lost > 0 {
+		s.waits = s.waits && lost*1000 <= ledger.waits
+		s.warn("lost_events", "%d waits were lost beside %d seen; over one in a thousand, waiting time is not given", lost, ledger.waits)
+	}
+}
+
+// judgeCoverage holds what the probe saw against the kernel's own count.
+func (s *sight) judgeCoverage(run *event.Run, ledger *ledger) {
+	if ledger.directBytes > 0 {
+		s.cache = false
+		s.warn("direct_io", "the engine read %s with O_DIRECT, so it keeps its own cache and hit rates are not measured", units.Traffic(float64(ledger.directBytes)))
+	}
+	if ledger.foreignBytes > 0 {
+		s.warn("foreign_reads", "another process read %s of the model during the run; those pages are free of the limit and not in the engine's bytes", units.Traffic(float64(ledger.foreignBytes)))
+	}
+	if !s.bytes || run.End == nil || run.End.EventsCut || run.End.KernelReadBytes == nil {
+		return
+	}
+	// Loading reads libraries too, so where passes are known, only they count.
+	kernel, seen := *run.End.KernelReadBytes, ledger.all().bytes
+	unattributed := kernel - seen
+	if s.passes {
+		inference := ledger.inference()
+		kernel, seen = inference.kernelBytes, inference.bytes
+	}
+	if missed := kernel - seen; missed > noiseBytes && missed > kernel/5 {
+		s.minimum, s.cache, s.waits = true, false, false
+	}
+	if run.Offload.Probe == event.ProbeEBPF && unattributed > noiseBytes && unattributed > *run.End.KernelReadBytes/20 {
+		s.warn("unattributed_reads", "%s that the engine read is unattributed: other files, or the model through io_uring or asynchronous O_DIRECT", units.Traffic(float64(unattributed)))
+	}
+}
+
+func (s *sight) judgeSampling(survey *survey, ledger *ledger) {
+	decode, period := ledger.totals[stageDecode], survey.scanPeriod()
+	message := "the page cache was sampled, so bytes are a minimum, their split and hit rates are estimates, and waits are not measured"
+	// With nothing read, a slow look misses nothing.
+	slow := decode.passes > 0 && decode.bytes > 0 && decode.time < time.Duration(decode.passes)*period*minScansPerPass
+	if slow || !s.cache {
+		s.split, s.cache = false, false
+		message = "the page cache was sampled too slowly for this engine, so bytes are a minimum, and their split, hit rates and waits are not measured"
+	}
+	s.minimum = true
+	s.warn("sampled", "%s (run with sudo for exact figures)", message)
+}
+
+// engineWarnings reports what the engine was seen to do that spoils a run.
+func engineWarnings(model *event.Model, survey *survey) []Warning {
+	var s sight
+	counts := map[string]int{}
+	for _, placement := range survey.buffers {
+		if !placement.Mapped {
+			counts[placement.Buffer]++
+		}
+	}
+	for _, buffer := range slices.Sorted(maps.Keys(counts)) {
+		switch {
+		case strings.Contains(buffer, "REPACK") || strings.Contains(buffer, "AMX") || strings.Contains(buffer, "KLEIDI"):
+			s.warn("repack", "%d expert tensors were repacked into anonymous memory (%s), so they do not page and are left out of hit rates: add --no-repack", counts[buffer], buffer)
+		case strings.HasPrefix(buffer, "CPU") || strings.HasSuffix(buffer, "_Host"):
+			s.warn("no_mmap", "%d expert tensors were copied into anonymous memory (%s), so they do not page and are left out of hit rates: let llama.cpp map the model", counts[buffer], buffer)
+		default:
+			s.warn("experts_on_device", "%d expert tensors are held on %s and are left out of hit rates", counts[buffer], buffer)
+		}
+	}
+	if survey.peak.Swap > 0 {
+		s.warn("swap", "up to %s of the engine was swapped out, and waiting for it looks like compute: set a limit, which turns swap off", units.Memory(survey.peak.Swap))
+	}
+	if survey.peak.Locked > noiseBytes {
+		s.warn("mlock", "the engine locked %s in memory, which cannot be evicted: remove --mlock", units.Memory(survey.peak.Locked))
+	}
+	if slices.ContainsFunc(model.Tensors, func(t event.Tensor) bool { return t.Role == event.RoleOtherRouter }) {
+		s.warn("other_router", "the model has experts under a second router, which is not captured; their bytes count as dense")
+	}
+	return s.warnings
+}

@@ -1,0 +1,99 @@
+package paging
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+)
+
+// survey is a first look at a run: all that needs no page, and what the ledger must know in advance.
+type survey struct {
+	steps        int64
+	decodePasses int64
+	inferred     bool
+	routed       bool
+	inPass       event.Time // until when the latest finished step ran
+	buffers      map[string]event.Placement
+	timings      [event.PhaseDecode + 1]event.Timing
+	lost         map[event.Kind]int64
+	notices      []Warning
+
+	scans               int64
+	firstScan, lastScan event.Time
+
+	sampled     bool
+	peak, final event.Memory
+}
+
+var surveyKinds = []event.Kind{
+	event.KindStep, event.KindPlacement, event.KindTiming, event.KindLoss, event.KindNotice, event.KindScan, event.KindMemory,
+}
+
+func (s *survey) add(e event.Event) {
+	switch e := e.(type) {
+	case *event.Step:
+		s.addStep(e)
+	case *event.Placement:
+		s.buffers[e.Tensor] = *e
+	case *event.Timing:
+		if int(e.Phase) < len(s.timings) {
+			s.timings[e.Phase].Tokens += e.Tokens
+			s.timings[e.Phase].Duration += e.Duration
+		}
+	case *event.Loss:
+		s.lost[e.Of] += e.Count
+	case *event.Notice:
+		if warning := (Warning{e.Code, e.Message}); !slices.Contains(s.notices, warning) {
+			s.notices = append(s.notices, warning)
+		}
+	case *event.Scan:
+		if s.scans++; s.scans == 1 {
+			s.firstScan = e.Time
+		}
+		s.lastScan = e.Time
+	case *event.Memory:
+		s.sampled = true
+		s.peak.RSS, s.peak.Anon = max(s.peak.RSS, e.RSS), max(s.peak.Anon, e.Anon)
+		s.peak.Swap, s.peak.Locked = max(s.peak.Swap, e.Swap), max(s.peak.Locked, e.Locked)
+		if e.Time <= s.inPass { // a later sample may show the engine freeing its memory
+			s.final = *e
+		}
+	}
+}
+
+func (s *survey) addStep(step *event.Step) {
+	if step.Phase == event.PhaseWarmup {
+		return
+	}
+	s.steps++
+	s.inferred, s.routed = s.inferred || step.Inferred, s.routed || !step.Inferred
+	if step.Unfinished {
+		return
+	}
+	s.inPass = step.Time.Add(step.Duration)
+	if step.Phase == event.PhaseDecode && !step.Inferred {
+		s.decodePasses++
+	}
+}
+
+// scanPeriod returns the mean time between the sampling probe's looks, or 0.
+func (s *survey) scanPeriod() time.Duration {
+	if s.scans < 2 {
+		return 0
+	}
+	return s.lastScan.Sub(s.firstScan) / time.Duration(s.scans-1)
+}
+
+// copied returns the tensors that the engine does not take from the page cache.
+func (s *survey) copied() map[string]bool {
+	names := map[string]bool{}
+	for name, placement := range s.buffers {
+		if !placement.Mapped {
+			// The engine reports weights only; a bias goes where its weight does.
+			names[name], names[strings.TrimSuffix(name, ".weight")+".bias"] = true, true
+		}
+	}
+	return names
+}

@@ -1,0 +1,142 @@
+package report
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/units"
+)
+
+// findings says in plain words what the sweep shows, and what to try next.
+func findings(doc *document) []string {
+	found := []string{}
+	note := func(finding string) {
+		if finding != "" {
+			found = append(found, strings.ToUpper(finding[:1])+finding[1:])
+		}
+	}
+	good := goodLevels(doc.Offload.Runs)
+	if len(good) > 0 {
+		tight := good[0]
+		note(speedFinding(tight))
+		note(memoryFinding(good))
+		// Below this, what was read hardly matters.
+		if !(tight.median(waitShare) < 0.05) {
+			note(readAheadFinding(tight))
+			note(denseFinding(tight, doc.Model))
+			note(firstUseFinding(tight))
+		}
+		note(noiseFinding(good))
+	}
+	for _, l := range levels(doc.Offload.Runs) {
+		note(failureFinding(l))
+	}
+	return found
+}
+
+func speedFinding(l level) string {
+	speed, _ := l.speed()
+	if !known(speed) {
+		return l.phrase() + " no decoding was seen, so there is no speed to give. Generate at least two tokens."
+	}
+	text := fmt.Sprintf("%s decoding runs at %s tok/s", l.phrase(), units.Number(speed))
+	bytes := l.median(bytesPerToken)
+	if l.minimum() || !known(bytes) {
+		bytes = l.median(kernelBytesPerToken)
+	}
+	if bytes == 0 {
+		return text + " and reads nothing from the disk. Try a lower limit to see where it slows."
+	}
+	if known(bytes) {
+		text += fmt.Sprintf(" and reads %s a token", units.Traffic(bytes))
+	}
+	switch share := l.median(waitShare); {
+	case share >= 0.5:
+		return text + fmt.Sprintf("; %s of its time is spent waiting for the model's pages, so more RAM or a faster SSD would help most.", percent(share))
+	case known(share):
+		return text + fmt.Sprintf("; %s of its time is spent waiting for the model's pages, which bounds what more RAM or a faster SSD could give.", percent(share))
+	}
+	return text + "."
+}
+
+func memoryFinding(good []level) string {
+	tight, loose := good[0], good[len(good)-1]
+	slow, _ := tight.speed()
+	fast, _ := loose.speed()
+	if len(good) < 2 || !known(slow, fast) {
+		return ""
+	}
+	text := fmt.Sprintf("%s it runs at %s tok/s, %.1f times the speed %s.", loose.phrase(), units.Number(fast), fast/slow, tight.phrase())
+	for _, l := range good[:len(good)-1] {
+		if speed, _ := l.speed(); speed >= 0.9*fast {
+			return text + fmt.Sprintf(" %s already gives %s of that.", l.name(), percent(speed/fast))
+		}
+	}
+	return text + fmt.Sprintf(" No lower limit comes within 10%% of that; try some above %s.", good[len(good)-2].name())
+}
+
+func readAheadFinding(l level) string {
+	unrouted := l.median(unroutedShare)
+	if !(unrouted >= 0.25) {
+		return ""
+	}
+	window := ""
+	if bytes := l.runs[0].Setup.ReadAheadBytes; bytes != nil {
+		window = fmt.Sprintf(" (now %d)", *bytes>>10)
+	}
+	return fmt.Sprintf("%s, %s of the bytes read in decode belong to experts that the token did not choose: read-ahead does not know where "+
+		"an expert ends. Try another read_ahead_kb on the model's disk%s.", l.phrase(), percent(unrouted), window)
+}
+
+func denseFinding(l level, m *model) string {
+	share := l.median(denseShare)
+	if !(share >= 0.2) {
+		return ""
+	}
+	return fmt.Sprintf("%s, %s of the bytes read in decode are dense weights, which every token needs (%s in all). "+
+		"Raise the limit, or put them on a GPU.", l.phrase(), percent(share), units.Memory(m.Bytes-m.ExpertBytes))
+}
+
+func firstUseFinding(l level) string {
+	share := l.median(firstUseShare)
+	if !(share >= 0.5) {
+		return ""
+	}
+	return fmt.Sprintf("%s, %s of decode's misses are an expert's first use, so the cache was still warming. Generate more tokens to see the steady state.",
+		l.phrase(), percent(share))
+}
+
+func noiseFinding(good []level) string {
+	if len(good) < 2 {
+		return ""
+	}
+	for i, l := range good {
+		speeds := l.values(decodeTokS)
+		if len(speeds) == 1 {
+			return "a single run has no measure of its noise. Add --repeat 5 before you trust a small difference."
+		}
+		if i == 0 || len(speeds) == 0 {
+			continue
+		}
+		if below := good[i-1].values(decodeTokS); len(below) > 0 && speeds[0] <= below[len(below)-1] && below[0] <= speeds[len(speeds)-1] {
+			return fmt.Sprintf("the speeds %s and %s overlap, so these runs do not rank them. Add repeats.", good[i-1].phrase(), l.phrase())
+		}
+	}
+	return ""
+}
+
+func failureFinding(l level) string {
+	switch l.status {
+	case event.StatusOK:
+		return ""
+	case event.StatusOOM:
+		return l.phrase() + " the engine was killed for lack of memory: its context and buffers, and any weights that it copied, " +
+			"cannot be paged out. Raise the limit, or lower --ctx and --ubatch."
+	}
+	reason := string(l.status)
+	if l.runs[0].Reason != nil {
+		reason = *l.runs[0].Reason
+	}
+	return fmt.Sprintf("run %d, %s, did not finish: %s.", l.runs[0].Run, l.phrase(), reason)
+}

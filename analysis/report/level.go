@@ -1,0 +1,130 @@
+package report
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/internal/paging"
+	"github.com/moeprobe/moeprobe/analysis/units"
+)
+
+// level is the runs at one limit that ended in the same way: a row of the text report.
+type level struct {
+	limit  int64 // math.MaxInt64 for none
+	status event.Status
+	runs   []*paging.Result
+}
+
+// levels groups runs, the tightest limit first.
+func levels(runs []*paging.Result) []level {
+	var grouped []level
+	for _, run := range runs {
+		limit := int64(math.MaxInt64)
+		if run.LimitBytes != nil {
+			limit = *run.LimitBytes
+		}
+		at := slices.IndexFunc(grouped, func(l level) bool { return l.limit == limit && l.status == run.Status })
+		if at < 0 {
+			at, grouped = len(grouped), append(grouped, level{limit: limit, status: run.Status})
+		}
+		grouped[at].runs = append(grouped[at].runs, run)
+	}
+	slices.SortStableFunc(grouped, func(a, b level) int { return cmp.Compare(a.limit, b.limit) })
+	return grouped
+}
+
+func goodLevels(runs []*paging.Result) []level {
+	return slices.DeleteFunc(levels(runs), func(l level) bool { return l.status != event.StatusOK })
+}
+
+func (l level) name() string {
+	if l.limit == math.MaxInt64 {
+		return "max"
+	}
+	return units.Memory(l.limit)
+}
+
+// phrase names the level in a sentence.
+func (l level) phrase() string {
+	if l.limit == math.MaxInt64 {
+		return "with no limit"
+	}
+	return "at " + l.name()
+}
+
+// A metric is one figure of a run. NaN stands for not measured, and carries through arithmetic.
+type metric func(*paging.Result) float64
+
+func value[T int64 | float64 | time.Duration](measured *T) float64 {
+	if measured == nil {
+		return math.NaN()
+	}
+	return float64(*measured)
+}
+
+func known(figures ...float64) bool {
+	return !slices.ContainsFunc(figures, func(f float64) bool { return math.IsNaN(f) || math.IsInf(f, 0) })
+}
+
+// values returns the measured figures in ascending order.
+func (l level) values(of metric) []float64 {
+	var values []float64
+	for _, run := range l.runs {
+		if v := of(run); known(v) {
+			values = append(values, v)
+		}
+	}
+	slices.Sort(values)
+	return values
+}
+
+func (l level) median(of metric) float64 {
+	values := l.values(of)
+	if len(values) == 0 {
+		return math.NaN()
+	}
+	return (values[len(values)/2] + values[(len(values)-1)/2]) / 2
+}
+
+func decodeTokS(r *paging.Result) float64    { return value(r.DecodeTokS) }
+func passTokS(r *paging.Result) float64      { return value(r.DecodeTokens) / value(r.DecodeTime) * 1e9 }
+func decodeHitRate(r *paging.Result) float64 { return value(r.DecodeHitRate) }
+func waitShare(r *paging.Result) float64     { return value(r.DecodeWait) / value(r.DecodeTime) }
+func peakAnon(r *paging.Result) float64      { return value(r.PeakAnonBytes) }
+func bytesPerToken(r *paging.Result) float64 { return value(r.ReadBytesPerToken) }
+
+func kernelBytesPerToken(r *paging.Result) float64 {
+	return value(r.KernelDecodeReadBytes) / value(r.DecodeTokens)
+}
+
+func routedShare(r *paging.Result) float64 {
+	return value(r.DecodeReadBytes.Routed) / value(r.ReadBytes.Decode)
+}
+
+func unroutedShare(r *paging.Result) float64 {
+	return value(r.DecodeReadBytes.Unrouted) / value(r.ReadBytes.Decode)
+}
+
+func denseShare(r *paging.Result) float64 {
+	return value(r.DecodeReadBytes.Dense) / value(r.ReadBytes.Decode)
+}
+
+func firstUseShare(r *paging.Result) float64 {
+	return value(r.DecodeMisses.FirstUse) / (value(r.DecodeMisses.FirstUse) + value(r.DecodeMisses.Capacity))
+}
+
+// speed returns decode tok/s from the engine's log, or else from the shim's passes.
+func (l level) speed() (tokS float64, fromLog bool) {
+	if tokS = l.median(decodeTokS); known(tokS) {
+		return tokS, true
+	}
+	return l.median(passTokS), false
+}
+
+// minimum says whether the probe missed some of the level's reads.
+func (l level) minimum() bool {
+	return slices.ContainsFunc(l.runs, func(r *paging.Result) bool { return r.ReadBytesAreMinimum })
+}

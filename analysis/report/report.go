@@ -1,0 +1,193 @@
+// Package report analyses recordings and writes the result as text or JSON.
+// The same recording gives the same report, byte for byte, on any machine.
+package report
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/internal/paging"
+	"github.com/moeprobe/moeprobe/analysis/internal/routing"
+	"github.com/moeprobe/moeprobe/analysis/recording"
+)
+
+const schema = 1
+
+// Options says what to write.
+type Options struct {
+	JSON bool
+	// Run is the run, from 1, whose routing and details are shown. 0 leaves the choice to the report.
+	Run int
+}
+
+// Write reports on each of the files. It writes nothing if one cannot be read.
+func Write(w io.Writer, paths []string, options Options) error {
+	var documents []*document
+	for _, path := range paths {
+		doc, err := analyseFile(path, options.Run)
+		if err != nil {
+			return err
+		}
+		documents = append(documents, doc)
+	}
+	if !options.JSON {
+		return writeText(w, documents)
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	if len(documents) == 1 {
+		return encoder.Encode(documents[0])
+	}
+	all := collection{Schema: schema, Complete: true, Warnings: []warning{}, Inputs: documents}
+	for i, doc := range documents {
+		doc.Input = paths[i]
+		all.Complete = all.Complete && doc.Complete
+	}
+	return encoder.Encode(all)
+}
+
+type collection struct {
+	Schema   int         `json:"schema"`
+	Complete bool        `json:"complete"`
+	Warnings []warning   `json:"warnings"`
+	Inputs   []*document `json:"inputs"`
+}
+
+type document struct {
+	Schema   int             `json:"schema"`
+	Input    string          `json:"input,omitempty"`
+	Complete bool            `json:"complete"`
+	Warnings []warning       `json:"warnings"`
+	Findings []string        `json:"findings"`
+	Version  *string         `json:"recorded_by"`
+	Host     *event.Host     `json:"host"`
+	Model    *model          `json:"model"`
+	Offload  offload         `json:"offload"`
+	Routing  *routing.Result `json:"routing"`
+
+	path   string
+	detail *paging.Result // the run whose experts and tokens the text shows
+}
+
+type offload struct {
+	Runs []*paging.Result `json:"runs"`
+}
+
+type warning struct {
+	paging.Warning
+	Runs []int `json:"runs"` // empty if it is about the whole input
+}
+
+type model struct {
+	Name         string            `json:"name"`
+	Architecture string            `json:"architecture"`
+	Files        []event.ModelFile `json:"files"`
+	Bytes        int64             `json:"bytes"`
+	ExpertBytes  int64             `json:"expert_bytes"`
+	Layers       int               `json:"layers"`
+	Experts      int               `json:"experts"`
+	TopK         *int              `json:"top_k"`
+}
+
+func analyseFile(path string, run int) (*document, error) {
+	source, err := recording.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = source.Close() }()
+	doc, err := analyse(source, run)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	doc.path = path
+	return doc, nil
+}
+
+func analyse(source event.Source, chosen int) (*document, error) {
+	doc := &document{Schema: schema, Complete: source.Incomplete() == "", Warnings: []warning{}, Offload: offload{Runs: []*paging.Result{}}}
+	if !doc.Complete {
+		doc.warn(paging.Warning{Code: "incomplete", Message: "the recording is incomplete: " + source.Incomplete()})
+	}
+	for i, run := range source.Runs() {
+		if run.Model == nil || run.Offload == nil {
+			doc.warn(paging.Warning{Code: "unknown_run", Message: "a run of a kind that this moeprobe does not know was left out (install a newer one)"}, i+1)
+			continue
+		}
+		result, err := paging.Analyse(source, i)
+		if err != nil {
+			return nil, err
+		}
+		if doc.Model == nil {
+			doc.Version, doc.Host, doc.Model = &run.Version, &run.Host, describeModel(run.Model)
+		}
+		doc.Offload.Runs = append(doc.Offload.Runs, result)
+		for _, w := range result.Warnings {
+			doc.warn(w, i+1)
+		}
+	}
+	doc.checkOutputs()
+	doc.Findings = findings(doc)
+	return doc, doc.choose(source, chosen)
+}
+
+// choose picks the runs whose routing and details are shown.
+func (doc *document) choose(source event.Source, chosen int) (err error) {
+	runs := doc.Offload.Runs
+	at := slices.IndexFunc(runs, func(r *paging.Result) bool { return r.Run == chosen || chosen == 0 && r.Status == event.StatusOK })
+	if chosen != 0 && at < 0 {
+		return fmt.Errorf("--run %d: the runs are numbered from 1 to %d", chosen, len(source.Runs()))
+	}
+	if len(runs) == 0 {
+		return nil
+	}
+	routed := runs[max(at, 0)]
+	if doc.detail = routed; chosen == 0 && at >= 0 {
+		doc.detail = goodLevels(runs)[0].runs[0]
+	}
+	doc.Routing, err = routing.Analyse(source, routed.Run-1)
+	return err
+}
+
+func (doc *document) warn(w paging.Warning, runs ...int) {
+	at := slices.IndexFunc(doc.Warnings, func(known warning) bool { return known.Warning == w })
+	if at < 0 {
+		at, doc.Warnings = len(doc.Warnings), append(doc.Warnings, warning{w, []int{}})
+	}
+	doc.Warnings[at].Runs = append(doc.Warnings[at].Runs, runs...)
+}
+
+// checkOutputs warns if runs that should be the same work were not.
+func (doc *document) checkOutputs() {
+	first := ""
+	for _, run := range doc.Offload.Runs {
+		if run.OutputSHA256 == nil {
+			continue
+		}
+		if first == "" {
+			first = *run.OutputSHA256
+		} else if first != *run.OutputSHA256 {
+			doc.warn(paging.Warning{Code: "output_differs", Message: "the generated text differs from the first run's, so the runs chose different experts"}, run.Run)
+		}
+	}
+}
+
+func describeModel(m *event.Model) *model {
+	described := &model{Name: m.Name, Architecture: m.Architecture, Files: m.Files, Bytes: m.Size()}
+	if m.TopK > 0 {
+		described.TopK = &m.TopK
+	}
+	for _, layer := range m.Layers() {
+		described.Layers++
+		described.Experts = max(described.Experts, layer.Experts)
+	}
+	for _, t := range m.Tensors {
+		if t.Role == event.RoleExpert || t.Role == event.RoleGroup {
+			described.ExpertBytes += t.Size
+		}
+	}
+	return described
+}

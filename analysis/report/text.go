@@ -1,0 +1,116 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/moeprobe/moeprobe/analysis/units"
+)
+
+func writeText(w io.Writer, documents []*document) error {
+	var p page
+	for i, doc := range documents {
+		if i > 0 {
+			p.line("")
+		}
+		if len(documents) > 1 {
+			p.line("== %s", doc.path)
+		}
+		p.document(doc)
+	}
+	_, err := io.WriteString(w, p.String())
+	return err
+}
+
+func (p *page) document(doc *document) {
+	if doc.Model == nil {
+		p.line("The recording holds no run.")
+		p.warnings(doc)
+		return
+	}
+	p.title(doc)
+	p.heading("Findings")
+	for _, finding := range doc.Findings {
+		p.bullet(finding)
+	}
+	p.warnings(doc)
+
+	all := levels(doc.Offload.Runs)
+	p.sweepTable(all)
+	p.coldStartTable(all)
+	p.bytesTable(all)
+	p.timeTable(all)
+	p.layerTable(all)
+	p.costliestExperts(doc.detail)
+	p.slowestTokens(doc.detail)
+	p.legend(all)
+}
+
+func (p *page) title(doc *document) {
+	m, first := doc.Model, doc.Offload.Runs[0]
+	topK := ""
+	if m.TopK != nil {
+		topK = fmt.Sprintf(", top-%d", *m.TopK)
+	}
+	p.line("%s: %s, %d layers of %d experts%s", m.Name, units.Memory(m.Bytes), m.Layers, m.Experts, topK)
+
+	engine := first.Setup.Engine
+	if engine == "command" && len(first.Setup.Command) > 0 {
+		engine = first.Setup.Command[0]
+	}
+	facts := []string{engine, "probe " + string(first.Probe)}
+	for _, run := range doc.Offload.Runs {
+		if run.LimitMechanism != nil {
+			facts = append(facts, *run.LimitMechanism)
+			break
+		}
+	}
+	if fs := first.Setup.FileSystem; fs != nil {
+		facts = append(facts, *fs)
+	}
+	if bytes := first.Setup.ReadAheadBytes; bytes != nil {
+		facts = append(facts, "read-ahead "+units.Memory(*bytes))
+	}
+	p.line("%s, Linux %s", strings.Join(facts, ", "), doc.Host.Kernel)
+}
+
+func (p *page) warnings(doc *document) {
+	if len(doc.Warnings) > 0 {
+		p.heading("Warnings")
+	}
+	for _, w := range doc.Warnings {
+		var runs []string
+		for _, run := range w.Runs {
+			runs = append(runs, strconv.Itoa(run))
+		}
+		switch len(runs) {
+		case 0, len(doc.Offload.Runs):
+			p.bullet(w.Message)
+		case 1:
+			p.bullet("run " + runs[0] + ": " + w.Message)
+		default:
+			p.bullet("runs " + strings.Join(runs, ", ") + ": " + w.Message)
+		}
+	}
+}
+
+func (p *page) legend(all []level) {
+	var repeated, fromShim, minimum bool
+	for _, l := range all {
+		speed, fromLog := l.speed()
+		repeated, fromShim, minimum = repeated || len(l.runs) > 1, fromShim || known(speed) && !fromLog, minimum || l.minimum()
+	}
+	notes := []string{notMeasured + " not measured"}
+	if minimum {
+		notes = append(notes, "> at least")
+	}
+	if fromShim {
+		notes = append(notes, "~ timed by the shim, as the engine logged no speed")
+	}
+	if repeated {
+		notes = append(notes, "rows are medians, with the range of tok/s")
+	}
+	p.heading("%s", strings.Join(notes, "; "))
+}

@@ -1,0 +1,31 @@
+// Package shim captures routing from an unmodified llama.cpp. It holds the
+// library that is preloaded into the engine, the reader of that library's ring,
+// and the replay engine, which reports a trace's routing the same way.
+package shim
+
+import (
+	"embed"
+	"io/fs"
+
+	"github.com/moeprobe/moeprobe/cgo/internal/native"
+)
+
+//go:embed csrc
+var embedded embed.FS
+
+func artifact(name string, arguments ...string) native.Artifact {
+	sources, _ := fs.Sub(embedded, "csrc") // fails only for an invalid name
+	return native.Artifact{Name: name, Sources: sources, Arguments: append([]string{"-std=gnu11", "-O2"}, arguments...)}
+}
+
+// Library returns the path of the library to preload, and builds it if need be.
+func Library() (string, error) {
+	return artifact("libmoeprobe-shim.so", "-shared", "-fPIC", "-fvisibility=hidden", "hooks.c", "engine.c", "writer.c", "-ldl").Find()
+}
+
+// ReplayEngine returns the path of the program that runs a Plan from its
+// standard input, and builds it if need be.
+func ReplayEngine() (string, error) {
+	// Only position-independent code looks up the shim's weak symbols at run time.
+	return artifact("moeprobe-replay", "-fPIC", "-pie", "replay.c").Find()
+}

@@ -1,0 +1,16 @@
+// What the replay engine reads from moeprobe and tells the shim.
+#pragma once
+
+#include <stdint.h>
+
+// A plan is a series of native int64_t words: an operation, then its arguments.
+enum plan_operation {
+    PLAN_BEGIN = 1, // phase (enum pass_phase)
+    PLAN_ROUTE,     // block, top_k, rows, then rows * top_k ids
+    PLAN_TOUCH,     // file, offset, size
+    PLAN_END,       // tokens
+};
+
+void moeprobe_pass_begin(int32_t phase);
+void moeprobe_route(int32_t block, int32_t top_k, int32_t rows, const int32_t *ids);
+void moeprobe_pass_end(int32_t tokens);

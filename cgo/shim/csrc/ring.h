@@ -1,0 +1,96 @@
+// The shared-memory ring from the shim to moeprobe. The Go reader takes its
+// layouts from this header.
+//
+// Any thread of any process may write. It claims space by moving `head`, fills
+// the record, and publishes it by storing `size` last. The reader zeroes what it
+// has consumed before it moves `tail`. A record never wraps: padding fills the end.
+#pragma once
+
+#include <stdint.h>
+
+// Changes with any layout below, so that a stale shim is told apart.
+#define RING_MAGIC 0x31474e4952454f4dULL
+// Its value is "DESCRIPTOR:PATH". The path serves where a wrapper closed the descriptor.
+#define RING_VARIABLE "MOEPROBE_RING"
+
+// What the shim has met, from which moeprobe explains missing routing.
+enum ring_flag {
+    RING_LOADED = 1,
+    RING_HOOKED = 2,
+    RING_FOREIGN_LAYOUT = 4,
+    RING_STALE_SHIM = 8,
+};
+
+struct ring {
+    uint64_t magic; // this and `flags` never move
+    uint64_t flags;
+    uint64_t capacity; // bytes that follow this header; a power of two
+    uint64_t dropped;
+    uint64_t head;
+    uint64_t head_line[11]; // keeps `tail` on another cache line
+    uint64_t tail;
+    uint64_t tail_line[15];
+};
+
+enum record_kind {
+    RECORD_PADDING = 1, // has only `size` and `kind`
+    RECORD_BATCH,
+    RECORD_PASS_BEGIN,
+    RECORD_ROUTE,
+    RECORD_PASS_END,
+    RECORD_PLACEMENT,
+};
+
+struct record {
+    uint32_t size; // a multiple of 8, with this header
+    uint32_t kind;
+    int32_t process;
+    int32_t thread;
+    int64_t time;
+};
+
+// Neighbouring tokens of one sequence in a batch.
+struct batch_span {
+    int32_t sequence;
+    int32_t first_position; // -1 if the caller left it to llama.cpp
+    int32_t tokens;
+    int32_t outputs;
+};
+
+// One call of llama_decode, followed by its spans. The thread's next passes belong to it.
+struct record_batch {
+    struct record head;
+    uint64_t context;
+    int32_t spans;
+};
+
+enum pass_phase { PASS_UNSTATED, PASS_PREFILL, PASS_DECODE };
+
+struct record_pass_begin {
+    struct record head;
+    int64_t read_bytes; // of the process so far
+    int32_t phase;
+    int32_t in_batch;
+};
+
+// Followed by rows * top_k expert ids of type int32_t.
+struct record_route {
+    struct record head;
+    int32_t block;
+    int32_t top_k;
+    int32_t rows;
+};
+
+struct record_pass_end {
+    struct record head;
+    int64_t read_bytes;
+    int32_t inputs;  // rows of the graph's first node
+    int32_t outputs; // tokens whose logits were computed
+    int32_t failed;
+};
+
+struct record_placement {
+    struct record head;
+    char tensor[64];
+    char buffer[32];
+};

@@ -1,0 +1,156 @@
+#define _GNU_SOURCE
+#include "writer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "replay.h"
+
+static struct ring *ring;
+
+// The descriptor's number may have been reused, so nothing is written until the
+// file has proved to be a sealed one with the ring's magic.
+static struct ring *map_ring(int descriptor) {
+    struct stat file;
+    int seals = fcntl(descriptor, F_GET_SEALS);
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(descriptor, &file) != 0 ||
+        (size_t)file.st_size <= sizeof *ring)
+        return NULL;
+    size_t size = (size_t)file.st_size;
+    struct ring *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    if (mapped == MAP_FAILED)
+        return NULL;
+    if (mapped->magic == RING_MAGIC && mapped->capacity == size - sizeof *ring)
+        return mapped;
+    if (mapped->magic << 8 == RING_MAGIC << 8)
+        __atomic_fetch_or(&mapped->flags, RING_STALE_SHIM, __ATOMIC_RELAXED);
+    munmap(mapped, size);
+    return NULL;
+}
+
+__attribute__((constructor)) static void open_ring(void) {
+    const char *place = getenv(RING_VARIABLE);
+    const char *path = place ? strchr(place, ':') : NULL;
+    if (!path)
+        return;
+    int saved_errno = errno;
+    ring = map_ring(atoi(place));
+    int descriptor = ring ? -1 : open(path + 1, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    if (descriptor >= 0) {
+        ring = map_ring(descriptor);
+        close(descriptor);
+    }
+    ring_set_flag(RING_LOADED);
+    errno = saved_errno;
+}
+
+bool ring_is_open(void) {
+    return ring != NULL;
+}
+
+void ring_set_flag(enum ring_flag flag) {
+    if (ring)
+        __atomic_fetch_or(&ring->flags, flag, __ATOMIC_RELAXED);
+}
+
+void ring_count_drop(void) {
+    if (ring)
+        __atomic_fetch_add(&ring->dropped, 1, __ATOMIC_RELAXED);
+}
+
+static uint64_t padded(size_t size) {
+    return (size + 7) & ~(uint64_t)7;
+}
+
+static uint32_t *words_at(uint64_t position) {
+    return (uint32_t *)(ring + 1) + (position & (ring->capacity - 1)) / sizeof(uint32_t);
+}
+
+void *ring_claim(enum record_kind kind, size_t size) {
+    if (!ring)
+        return NULL;
+    uint64_t head, padding;
+    do {
+        // In this order, head is never behind tail.
+        uint64_t tail = __atomic_load_n(&ring->tail, __ATOMIC_ACQUIRE);
+        head = __atomic_load_n(&ring->head, __ATOMIC_RELAXED);
+        uint64_t to_end = ring->capacity - (head & (ring->capacity - 1));
+        padding = to_end < padded(size) ? to_end : 0;
+        if (head + padding + padded(size) - tail > ring->capacity) {
+            ring_count_drop();
+            return NULL;
+        }
+    } while (!__atomic_compare_exchange_n(&ring->head, &head, head + padding + padded(size), false,
+                                          __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+    if (padding) {
+        words_at(head)[1] = RECORD_PADDING;
+        ring_publish(words_at(head), padding);
+    }
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    struct record *record = (struct record *)words_at(head + padding);
+    record->kind = kind;
+    record->process = getpid();
+    record->thread = (int32_t)syscall(SYS_gettid);
+    record->time = now.tv_sec * 1000000000LL + now.tv_nsec;
+    return record;
+}
+
+void ring_publish(void *record, size_t size) {
+    __atomic_store_n((uint32_t *)record, (uint32_t)padded(size), __ATOMIC_RELEASE);
+}
+
+static int64_t read_bytes(void) {
+    struct rusage usage;
+    return getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_inblock * 512LL : 0;
+}
+
+void write_pass_begin(enum pass_phase phase, bool in_batch) {
+    struct record_pass_begin *begin = ring_claim(RECORD_PASS_BEGIN, sizeof *begin);
+    if (!begin)
+        return;
+    begin->read_bytes = read_bytes();
+    begin->phase = phase;
+    begin->in_batch = in_batch;
+    ring_publish(begin, sizeof *begin);
+}
+
+void write_pass_end(int32_t inputs, int32_t outputs, bool failed) {
+    struct record_pass_end *end = ring_claim(RECORD_PASS_END, sizeof *end);
+    if (!end)
+        return;
+    end->read_bytes = read_bytes();
+    end->inputs = inputs;
+    end->outputs = outputs;
+    end->failed = failed;
+    ring_publish(end, sizeof *end);
+}
+
+SHIM_EXPORT void moeprobe_pass_begin(int32_t phase) {
+    ring_set_flag(RING_HOOKED);
+    write_pass_begin((enum pass_phase)phase, false);
+}
+
+SHIM_EXPORT void moeprobe_route(int32_t block, int32_t top_k, int32_t rows, const int32_t *ids) {
+    size_t bytes = (size_t)rows * (size_t)top_k * sizeof *ids;
+    struct record_route *route = ring_claim(RECORD_ROUTE, sizeof *route + bytes);
+    if (!route)
+        return;
+    route->block = block;
+    route->top_k = top_k;
+    route->rows = rows;
+    memcpy(route + 1, ids, bytes);
+    ring_publish(route, sizeof *route + bytes);
+}
+
+SHIM_EXPORT void moeprobe_pass_end(int32_t tokens) {
+    write_pass_end(tokens, 1, false);
+}

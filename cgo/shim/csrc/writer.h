@@ -1,0 +1,21 @@
+// The shim's end of the ring. Nothing here blocks or allocates.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "ring.h"
+
+#define SHIM_EXPORT __attribute__((visibility("default")))
+
+bool ring_is_open(void);
+void ring_set_flag(enum ring_flag flag);
+void ring_count_drop(void);
+
+// Returns a zeroed record of `size` bytes with its header filled in, or NULL
+// after counting the drop. Pass the same size to ring_publish.
+void *ring_claim(enum record_kind kind, size_t size);
+void ring_publish(void *record, size_t size);
+
+void write_pass_begin(enum pass_phase phase, bool in_batch);
+void write_pass_end(int32_t inputs, int32_t outputs, bool failed);

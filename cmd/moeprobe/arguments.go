@@ -1,0 +1,77 @@
+package main
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+)
+
+// commandMark stands for "--" among the positional arguments, which the flag
+// parser would drop. No real argument can hold a NUL.
+const commandMark = "\x00--"
+
+// flagsFirst moves a command's flags before its other arguments, since the flag
+// parser stops at the first of those.
+func flagsFirst(app *cli.App, args []string) []string {
+	if len(args) < 2 || app.Command(args[1]) == nil {
+		return args
+	}
+	takesValue := map[string]bool{}
+	for _, flag := range app.Command(args[1]).Flags {
+		_, isSwitch := flag.(*cli.BoolFlag)
+		for _, name := range flag.Names() {
+			takesValue[name] = !isSwitch
+		}
+	}
+	flags, positional := slices.Clone(args[:2]), []string{"--"}
+	for rest := args[2:]; len(rest) > 0; rest = rest[1:] {
+		switch argument := rest[0]; {
+		case argument == "--":
+			return slices.Concat(flags, positional, []string{commandMark}, rest[1:])
+		case len(argument) < 2 || argument[0] != '-':
+			positional = append(positional, argument)
+		case !takesValue[strings.TrimLeft(argument, "-")]:
+			flags = append(flags, argument)
+		case len(rest) == 1:
+			return append(flags, argument) // for the parser to report its missing value
+		default:
+			flags, rest = append(flags, argument, rest[1]), rest[1:]
+		}
+	}
+	return append(flags, positional...)
+}
+
+// splitArguments returns the positional arguments before "--", and those after it.
+func splitArguments(c *cli.Context) (before, after []string, marked bool) {
+	args := c.Args().Slice()
+	if at := slices.Index(args, commandMark); at >= 0 {
+		return args[:at], args[at+1:], true
+	}
+	return args, nil, false
+}
+
+func noArguments(c *cli.Context) error {
+	if before, after, _ := splitArguments(c); len(before)+len(after) > 0 {
+		return usagef("%s takes no argument such as %q", c.Command.Name, append(before, after...)[0])
+	}
+	return nil
+}
+
+// positive refuses a count that was given as zero or less, or beyond what an engine takes.
+func positive(c *cli.Context, names ...string) error {
+	for _, name := range names {
+		if n := c.Int(name); c.IsSet(name) && (n <= 0 || n >= 1<<30) {
+			return usagef("--%s must be a positive number below 2^30, not %d", name, n)
+		}
+	}
+	return nil
+}
+
+func jsonFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "json", Usage: "print one JSON document", DisableDefaultText: true}
+}
+
+func forceFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "force", Usage: "replace existing output files", DisableDefaultText: true}
+}

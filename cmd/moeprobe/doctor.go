@@ -1,0 +1,30 @@
+package main
+
+import (
+	"github.com/urfave/cli/v2"
+
+	"github.com/moeprobe/moeprobe/harness/doctor"
+)
+
+func doctorCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "doctor",
+		Usage: "say what works on this host, and how to fix what does not",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "model", Aliases: []string{"m"}, Usage: "also check the GGUF `FILE` and its disk"},
+			&cli.StringFlag{Name: "llama", Usage: "`PATH` of llama-completion, an older llama-cli, or their folder", DefaultText: "from PATH"},
+			&cli.StringFlag{Name: "cgroup", Usage: "try a limit below the delegated cgroup `DIR`"},
+			&cli.StringSliceFlag{Name: "require", Usage: "exit with 1 unless the `CHECK` of this name passes"},
+			jsonFlag(),
+		},
+		Action: func(c *cli.Context) error {
+			if err := noArguments(c); err != nil {
+				return err
+			}
+			return doctor.Write(c.Context, c.App.Writer, doctor.Options{
+				Model: c.String("model"), Llama: c.String("llama"), Cgroup: c.String("cgroup"),
+				Require: c.StringSlice("require"), JSON: c.Bool("json"),
+			})
+		},
+	}
+}

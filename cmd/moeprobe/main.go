@@ -1,0 +1,91 @@
+// Command moeprobe profiles Mixture-of-Experts inference on unmodified engines.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/moeprobe/moeprobe/analysis/units"
+	"github.com/moeprobe/moeprobe/harness"
+)
+
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// usageError is a command line that cannot be right on any machine.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func main() {
+	harness.RunIfHelper()
+	os.Exit(run(os.Args, os.Stdout, os.Stderr))
+}
+
+func run(args []string, stdout, stderr io.Writer) int {
+	app := &cli.App{
+		Name:                      "moeprobe",
+		Usage:                     "profile Mixture-of-Experts inference on an unmodified engine",
+		Version:                   version(),
+		Commands:                  []*cli.Command{offloadCommand(), reportCommand(), synthCommand(), doctorCommand()},
+		Writer:                    stdout,
+		ErrWriter:                 stderr,
+		DisableSliceFlagSeparator: true,
+		ExitErrHandler:            func(*cli.Context, error) {},
+		OnUsageError:              onUsageError,
+		Action: func(c *cli.Context) error {
+			if c.Args().Present() {
+				return usagef("there is no command %q (see moeprobe --help)", c.Args().First())
+			}
+			_ = cli.ShowAppHelp(c)
+			return usagef("name a command")
+		},
+	}
+	for _, command := range app.Commands {
+		command.OnUsageError, command.HideHelpCommand = onUsageError, true
+	}
+	err := app.Run(flagsFirst(app, args))
+	if err == nil {
+		return 0
+	}
+	_, _ = fmt.Fprintln(stderr, "moeprobe:", units.Text(strings.ReplaceAll(err.Error(), "\n", "; ")))
+	// The library's only error with a code of its own is help on an unknown command.
+	if _, unknownTopic := err.(cli.ExitCoder); unknownTopic || errors.As(err, new(usageError)) { //nolint:errorlint // a wrapped exec.ExitError has that method too
+		return exitUsage
+	}
+	return exitFailed
+}
+
+func onUsageError(c *cli.Context, err error, _ bool) error {
+	return usagef("%w (see %s --help)", err, c.Command.HelpName)
+}
+
+// untilSignal returns a context that ends when the user asks moeprobe to stop.
+// A second request then kills it, which leaves no engine behind either.
+func untilSignal(parent context.Context) (context.Context, context.CancelFunc) {
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(parent, signals...)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	return "devel"
+}

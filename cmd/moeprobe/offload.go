@@ -1,0 +1,133 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/report"
+	"github.com/moeprobe/moeprobe/analysis/units"
+	"github.com/moeprobe/moeprobe/harness/offload"
+)
+
+func offloadCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "offload",
+		Usage:     "run llama.cpp under memory limits and charge every SSD read to an expert",
+		UsageText: "moeprobe offload --mem 2G[,50%,max] -m MODEL [options]\nmoeprobe offload --mem 2G [options] -- llama-server -m MODEL ...",
+		Flags: []cli.Flag{
+			&cli.StringSliceFlag{Name: "mem", Usage: "`LIMITS` with commas between: sizes (2G), shares of the model (50%) or max"},
+			&cli.StringFlag{Name: "model", Aliases: []string{"m"}, Usage: "the GGUF `FILE`, or any part of a split one"},
+			&cli.IntFlag{Name: "tokens", Aliases: []string{"n"}, Usage: "generate `N` tokens", DefaultText: "64, or all of a trace"},
+			&cli.StringFlag{Name: "prompt", Aliases: []string{"p"}, Usage: "the prompt's `TEXT`", DefaultText: "a built-in one"},
+			&cli.Int64Flag{Name: "seed", Value: 1, Usage: "seed sampling with `N`"},
+			&cli.IntFlag{Name: "repeat", Value: 1, Usage: "go through the limits `N` times"},
+			&cli.IntFlag{Name: "threads", Usage: "compute with `N` threads", DefaultText: "llama.cpp's"},
+			&cli.IntFlag{Name: "ctx", Usage: "a context of `N` tokens", DefaultText: "just enough"},
+			&cli.IntFlag{Name: "ubatch", Usage: "prefill `N` tokens a pass", DefaultText: "512"},
+			&cli.StringSliceFlag{Name: "engine-arg", Usage: "add one `ARGUMENT` to the engine's command line", KeepSpace: true},
+			&cli.StringFlag{Name: "llama", Usage: "`PATH` of llama-completion, an older llama-cli, or their folder", DefaultText: "from PATH"},
+			&cli.StringFlag{Name: "replay", Usage: "run no model, but touch the experts that a routing `TRACE` names"},
+			&cli.DurationFlag{Name: "timeout", Usage: "give up on a run after `D`, such as 10m", DefaultText: "never"},
+			&cli.DurationFlag{Name: "duration", Usage: "end each run on purpose after `D`", DefaultText: "never"},
+			&cli.StringFlag{Name: "probe", Usage: "watch reads by `KIND`: ebpf, sample or off", DefaultText: "ebpf where allowed, else sample"},
+			&cli.StringFlag{Name: "cgroup", Usage: "make the limits below the delegated cgroup `DIR`"},
+			&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "write the recording to `FILE`", DefaultText: "a new dated name"},
+			forceFlag(),
+			&cli.BoolFlag{Name: "keep-text", Usage: "record the whole command line and the generated text", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "quiet", Aliases: []string{"q"}, Usage: "hide the engine's log", DisableDefaultText: true},
+			jsonFlag(),
+		},
+		Action: runOffload,
+	}
+}
+
+func runOffload(c *cli.Context) error {
+	options, err := offloadOptions(c)
+	if err != nil {
+		return err
+	}
+	ctx, stop := untilSignal(c.Context)
+	recorded, err := offload.Sweep(ctx, options)
+	stop()
+	if !recorded {
+		return err
+	}
+	_, _ = fmt.Fprintln(c.App.ErrWriter, "moeprobe: recorded", units.Text(options.Output))
+	reportErr := report.Write(c.App.Writer, []string{options.Output}, report.Options{JSON: c.Bool("json")})
+	return cmp.Or(err, reportErr)
+}
+
+func offloadOptions(c *cli.Context) (offload.Options, error) {
+	options := offload.Options{
+		Repeat: c.Int("repeat"), Model: c.String("model"), Probe: event.Probe(strings.ToLower(c.String("probe"))), Cgroup: c.String("cgroup"),
+		Replay: c.String("replay"), Llama: c.String("llama"), Prompt: c.String("prompt"), Tokens: c.Int("tokens"), Seed: uint32(c.Int64("seed")),
+		Threads: c.Int("threads"), Context: c.Int("ctx"), UBatch: c.Int("ubatch"), EngineArgs: c.StringSlice("engine-arg"),
+		Timeout: c.Duration("timeout"), Duration: c.Duration("duration"),
+		Output: cmp.Or(c.String("output"), datedName("offload")), Force: c.Bool("force"), KeepText: c.Bool("keep-text"),
+		Version: version(), Progress: c.App.ErrWriter,
+	}
+	if !c.Bool("quiet") {
+		options.EngineLog = c.App.ErrWriter
+	}
+	stray, command, marked := splitArguments(c)
+	options.Command = command
+	switch {
+	case len(stray) > 0:
+		return options, usagef("%q is not an option (name the model with -m, and put a command after --)", stray[0])
+	case marked && len(command) == 0:
+		return options, usagef("no command follows --")
+	case !c.IsSet("mem"):
+		return options, usagef("offload needs --mem, such as --mem 2G or --mem 25%%,50%%,max")
+	case !marked && options.Model == "":
+		return options, usagef("offload needs -m MODEL, or a command after --")
+	case !slices.Contains([]event.Probe{"", event.ProbeEBPF, event.ProbeSample, event.ProbeOff}, options.Probe):
+		return options, usagef("--probe must be ebpf, sample or off, not %q", c.String("probe"))
+	case options.Timeout < 0 || options.Duration < 0:
+		return options, usagef("--timeout and --duration cannot be negative")
+	case c.Int64("seed") < 0 || c.Int64("seed") >= math.MaxUint32: // llama.cpp takes the largest for "random"
+		return options, usagef("--seed must be from 0 to %d, not %d", uint32(math.MaxUint32-1), c.Int64("seed"))
+	}
+	for text := range strings.SplitSeq(strings.Join(c.StringSlice("mem"), ","), ",") {
+		limit, err := offload.ParseLimit(text)
+		if err != nil {
+			return options, usagef("--mem: %w", err)
+		}
+		options.Limits = append(options.Limits, limit)
+	}
+	return options, cmp.Or(positive(c, "repeat", "tokens", "threads", "ctx", "ubatch"), refuseIdleFlags(c, marked))
+}
+
+// refuseIdleFlags refuses what the chosen engine would silently ignore.
+func refuseIdleFlags(c *cli.Context, hasCommand bool) error {
+	var idle []string
+	engine := "a command after --, which moeprobe runs as it is"
+	if hasCommand {
+		idle = []string{"replay", "llama", "prompt", "tokens", "seed", "threads", "ctx", "ubatch", "engine-arg"}
+	} else if c.IsSet("replay") {
+		idle, engine = []string{"llama", "prompt", "seed", "threads", "ctx"}, "--replay, which runs no model"
+	}
+	if at := slices.IndexFunc(idle, c.IsSet); at >= 0 {
+		return usagef("--%s has no effect on %s", idle[at], engine)
+	}
+	return nil
+}
+
+// datedName returns the name of a recording that does not exist yet.
+func datedName(kind string) string {
+	stem := kind + time.Now().Format("-20060102-150405")
+	name := stem + ".moe"
+	for n := 2; ; n++ {
+		if _, err := os.Lstat(name); err != nil {
+			return name
+		}
+		name = fmt.Sprintf("%s-%d.moe", stem, n)
+	}
+}

@@ -1,0 +1,83 @@
+// Package invoker does things as the user who started moeprobe, which under
+// sudo is not the user that moeprobe runs as.
+package invoker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/moeprobe/moeprobe/cgo/shim"
+	"github.com/moeprobe/moeprobe/harness/internal/launcher"
+)
+
+// maxOutput is far more than any help text.
+const maxOutput = 1 << 20
+
+// Output runs a short command, and returns its exit code and all that it printed.
+func Output(ctx context.Context, user *launcher.User, argv ...string) (output string, exitCode int, err error) {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return "", 0, err
+	}
+	defer func() { _ = reader.Close() }()
+	tree, err := launcher.Start(launcher.Spec{Argv: argv, Env: os.Environ(), Stdout: writer, Stderr: writer, User: user})
+	_ = writer.Close()
+	if err != nil {
+		return "", 0, err
+	}
+	defer context.AfterFunc(ctx, func() { tree.Stop(0) })()
+	text, readErr := io.ReadAll(io.LimitReader(reader, maxOutput))
+	if len(text) == maxOutput {
+		tree.Stop(0)
+	}
+	result, err := tree.Wait()
+	return string(text), result.ExitCode, errors.Join(readErr, err, context.Cause(ctx))
+}
+
+// Native names one of the files that are built from embedded sources.
+type Native string
+
+// The native files.
+const (
+	Shim         Native = "shim"
+	ReplayEngine Native = "replay"
+)
+
+const helperArgument = "__build-native"
+
+// Path finds or builds the file. The user does so, since the engine will load it.
+func (n Native) Path(ctx context.Context, user *launcher.User) (string, error) {
+	if user == nil {
+		return n.find()
+	}
+	output, exitCode, err := Output(ctx, user, "/proc/self/exe", helperArgument, string(n))
+	if err == nil && exitCode != 0 {
+		return "", errors.New(output)
+	}
+	return output, err
+}
+
+func (n Native) find() (string, error) {
+	if n == ReplayEngine {
+		return shim.ReplayEngine()
+	}
+	return shim.Library()
+}
+
+// RunIfHelper returns at once unless Path started this process.
+func RunIfHelper() {
+	if len(os.Args) != 3 || os.Args[1] != helperArgument {
+		return
+	}
+	path, err := Native(os.Args[2]).find()
+	if err != nil {
+		fmt.Print(strings.TrimSpace(err.Error()))
+		os.Exit(1)
+	}
+	fmt.Print(path)
+	os.Exit(0)
+}

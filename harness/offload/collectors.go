@@ -1,0 +1,110 @@
+package offload
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/cgo/shim"
+	"github.com/moeprobe/moeprobe/harness/internal/launcher"
+	"github.com/moeprobe/moeprobe/probe/pagecache"
+	"github.com/moeprobe/moeprobe/probe/procstat"
+)
+
+const (
+	// The eBPF ring holds three times this at two million unmerged pages a second.
+	tracePeriod  = 50 * time.Millisecond
+	samplePeriod = 5 * time.Millisecond
+	memoryPeriod = 100 * time.Millisecond
+)
+
+// collectors is everything that watches one run. With the probe off, it is empty.
+type collectors struct {
+	sink      event.Sink
+	period    time.Duration
+	pages     pagecache.Watcher
+	routing   *shim.Capture
+	library   *os.File
+	memory    bool
+	memoryDue event.Time
+}
+
+// startCollectors notes in setup what they will see. They need the recording
+// only from attach on, so that setup can be written in between.
+func (s *sweep) startCollectors(setup *event.Offload, sink event.Sink) (*collectors, error) {
+	c := &collectors{sink: sink, period: tracePeriod, memory: s.Probe != event.ProbeOff}
+	switch s.Probe {
+	case event.ProbeEBPF:
+		tracer, err := pagecache.Trace(s.files)
+		if err != nil {
+			return nil, err
+		}
+		c.pages, setup.SeesPages, setup.SeesWaits = tracer, true, tracer.SeesWaits()
+	case event.ProbeSample:
+		if setup.SeesResidency {
+			c.pages, setup.SeesPages, c.period = pagecache.Sample(s.files), true, samplePeriod
+		}
+	case event.ProbeOff:
+	}
+	return c, nil
+}
+
+// attach records what is cached now, and makes spec preload the shim.
+func (c *collectors) attach(s *sweep, setup *event.Offload, spec *launcher.Spec) (err error) {
+	switch {
+	case s.Probe == event.ProbeEBPF && setup.SeesResidency:
+		_, err = s.files.Resident(c.sink)
+	case c.pages != nil:
+		err = c.pages.Drain(c.sink)
+	}
+	if err != nil || s.shim == "" {
+		return err
+	}
+	if c.routing, err = shim.NewCapture(s.model); err != nil {
+		return err
+	}
+	const firstExtra = 3
+	library := s.shim
+	spec.ExtraFiles = []*os.File{c.routing.File()}
+	if strings.ContainsAny(library, " :") { // LD_PRELOAD has no way to quote these
+		if c.library, err = os.Open(library); err != nil {
+			return err
+		}
+		spec.ExtraFiles, library = append(spec.ExtraFiles, c.library), fmt.Sprintf("/proc/self/fd/%d", firstExtra+1)
+	}
+	spec.Env = c.routing.Environ(spec.Env, library, firstExtra)
+	return nil
+}
+
+func (c *collectors) drain(launcherPID int) error {
+	// Steps first: then every step in a cut recording has all of its pages.
+	if c.routing != nil {
+		c.routing.Drain(c.sink)
+	}
+	if now := event.Now(); c.memory && now >= c.memoryDue {
+		c.memoryDue = now.Add(memoryPeriod - c.period/2)
+		if sample, ok := procstat.Memory(launcherPID); ok {
+			c.sink.Add(&sample)
+		}
+	}
+	if c.pages != nil {
+		return c.pages.Drain(c.sink)
+	}
+	return nil
+}
+
+// close returns why routing is missing, if the shim was there and saw none.
+func (c *collectors) close() (routingMissing string, err error) {
+	if c.library != nil {
+		_ = c.library.Close()
+	}
+	if c.routing != nil {
+		routingMissing = c.routing.Close(c.sink)
+	}
+	if c.pages != nil {
+		err = c.pages.Close(c.sink)
+	}
+	return routingMissing, err
+}

@@ -1,0 +1,91 @@
+package offload
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/gguf"
+	"github.com/moeprobe/moeprobe/harness/internal/launcher"
+	"github.com/moeprobe/moeprobe/harness/internal/llama"
+)
+
+const (
+	defaultPrompt = "Write a long story about a lighthouse keeper, then explain how tides work."
+	defaultTokens = 64
+)
+
+// The values of event.Offload.Engine.
+const (
+	engineLlama   = "llama.cpp"
+	engineReplay  = "replay"
+	engineCommand = "command"
+)
+
+// engine is what each run of a sweep executes.
+type engine struct {
+	kind    string
+	version string
+	argv    []string
+	plan    *os.File // the replay engine's input
+	notices []event.Notice
+}
+
+func (e *engine) invocation() llama.Invocation {
+	return llama.Invocation{Argv: e.argv, Getenv: os.Getenv}
+}
+
+func openModel(options *Options) (*event.Model, error) {
+	path := options.Model
+	if path == "" && len(options.Command) > 0 {
+		path = llama.Invocation{Argv: options.Command, Getenv: os.Getenv}.Model()
+	}
+	if path == "" {
+		return nil, errors.New("the command names no model with -m (give moeprobe its own -m MODEL before --)")
+	}
+	return gguf.Open(path)
+}
+
+func newEngine(ctx context.Context, options *Options, model *event.Model, user *launcher.User) (*engine, error) {
+	switch {
+	case len(options.Command) > 0:
+		return commandEngine(options.Command, model)
+	case options.Replay != "":
+		return replayEngine(ctx, options, model, user)
+	}
+	build, err := llama.Find(ctx, options.Llama, user)
+	if err != nil {
+		return nil, err
+	}
+	job := llama.Job{
+		Model: model.Files[0].Path, Prompt: cmp.Or(options.Prompt, defaultPrompt), Tokens: cmp.Or(options.Tokens, defaultTokens),
+		Seed: options.Seed, Threads: options.Threads, UBatch: options.UBatch, Extra: options.EngineArgs,
+	}
+	job.Context = cmp.Or(options.Context, llama.ContextFor(job.Prompt, job.Tokens))
+	e := &engine{kind: engineLlama, version: build.Version, argv: build.Command(job)}
+	e.notices = e.invocation().Spoilers(build)
+	return e, nil
+}
+
+func commandEngine(argv []string, model *event.Model) (*engine, error) {
+	if _, err := exec.LookPath(argv[0]); err != nil {
+		return nil, fmt.Errorf("cannot run %s: %w (give its full path; sudo resets PATH)", argv[0], errors.Unwrap(err))
+	}
+	e := &engine{kind: engineCommand, argv: argv}
+	e.notices = e.invocation().Spoilers(nil)
+	if named, err := os.Stat(e.invocation().Model()); err == nil && named.Mode().IsRegular() {
+		isNamed := func(file event.ModelFile) bool {
+			watched, err := os.Stat(file.Path)
+			return err == nil && os.SameFile(named, watched)
+		}
+		if !slices.ContainsFunc(model.Files, isNamed) {
+			return nil, fmt.Errorf("the command runs %s, but -m names %s", e.invocation().Model(), model.Files[0].Path)
+		}
+	}
+	return e, nil
+}

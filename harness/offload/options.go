@@ -1,0 +1,85 @@
+// Package offload runs an engine under each of several memory limits, and
+// records what it read, waited for and routed to.
+package offload
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/units"
+)
+
+// Options describes a sweep. The engine is Command if that is set, else the
+// replay engine if Replay is, else llama.cpp with a command line written here.
+type Options struct {
+	Limits []Limit
+	Repeat int
+	Model  string      // may be empty if Command names one
+	Probe  event.Probe // empty for the best that works
+	Cgroup string      // a delegated cgroup to put the limits under
+
+	Command []string
+	Replay  string // a routing trace
+	Llama   string // a program or folder; empty for PATH
+
+	Prompt     string // empty for the built-in one
+	Tokens     int    // 0 for 64, or for all of a trace
+	Seed       uint32
+	Threads    int
+	Context    int
+	UBatch     int
+	EngineArgs []string
+
+	Timeout  time.Duration // ends a run as too slow
+	Duration time.Duration // ends a run as done
+
+	Output   string
+	Force    bool // replace Output
+	KeepText bool // store the command as it is, and the generated text
+	Version  string
+
+	Progress  io.Writer
+	EngineLog io.Writer // nil to discard it
+}
+
+// Limit is a memory limit as a user gives it. The zero value is no limit.
+type Limit struct {
+	bytes   int64
+	percent float64
+}
+
+// minLimit is below what any process starts in, so less is a forgotten unit.
+const minLimit = 1 << 20
+
+// ParseLimit reads a size, a percentage of the model's size, or "max".
+func ParseLimit(text string) (Limit, error) {
+	text = strings.TrimSpace(text)
+	if strings.EqualFold(text, "max") {
+		return Limit{}, nil
+	}
+	if number, ok := strings.CutSuffix(text, "%"); ok {
+		percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+		if err != nil || math.IsNaN(percent) || percent <= 0 || percent > 1e5 {
+			return Limit{}, fmt.Errorf("%q is not a share of the model's size (write one like 50%%)", text)
+		}
+		return Limit{percent: percent}, nil
+	}
+	bytes, err := units.ParseSize(text)
+	if err == nil && bytes < minLimit {
+		err = fmt.Errorf("%q is %s, too little to start any program (a bare number is bytes; write 512M or 2G)", text, units.Memory(bytes))
+	}
+	return Limit{bytes: bytes}, err
+}
+
+// resolve returns the limit in bytes, or 0 for none.
+func (l Limit) resolve(modelBytes int64) int64 {
+	if l.percent > 0 {
+		return max(minLimit, int64(float64(modelBytes)*l.percent/100))
+	}
+	return l.bytes
+}

@@ -1,0 +1,79 @@
+package offload
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/units"
+	"github.com/moeprobe/moeprobe/harness/internal/launcher"
+)
+
+// stopCause is why moeprobe ended an engine.
+type stopCause int
+
+const (
+	stopNone stopCause = iota
+	stopError
+	stopInterrupt
+	stopTimeout
+	stopDuration
+)
+
+type outcome struct {
+	result *launcher.Result // nil if the engine never started
+	stop   stopCause
+	err    error // moeprobe's own failure
+}
+
+// judge turns an outcome into the run's end marker.
+func (x *execution) judge(o outcome, limit int64) event.End {
+	var end event.End
+	end.Status, end.Reason = x.status(o, limit)
+	if o.result == nil {
+		return end
+	}
+	end.ExitCode = &o.result.ExitCode
+	if o.result.PeakLimitBytes > 0 {
+		end.PeakLimitBytes = &o.result.PeakLimitBytes
+	}
+	if usage := o.result.Usage; usage != nil {
+		end.KernelReadBytes, end.MajorFaults = &usage.ReadBytes, &usage.MajorFaults
+		end.EngineCPU, end.MaxRSSBytes = &usage.CPU, &usage.MaxRSSBytes
+	}
+	if x.engine.kind != engineCommand && end.Status == event.StatusOK && o.stop == stopNone {
+		end.OutputSHA256 = x.output.sum()
+	}
+	end.Output = x.output.text
+	return end
+}
+
+func (x *execution) status(o outcome, limit int64) (event.Status, string) {
+	switch {
+	case o.err != nil:
+		return event.StatusFailed, "moeprobe stopped the run: " + o.err.Error()
+	case o.result.OOMKilled:
+		return event.StatusOOM, "the kernel killed the engine at its limit of " + units.Memory(limit)
+	case o.stop == stopTimeout:
+		return event.StatusTimeout, fmt.Sprintf("the engine was still running after --timeout %v", x.Timeout)
+	case o.stop == stopDuration:
+		return event.StatusOK, fmt.Sprintf("stopped after --duration %v", x.Duration)
+	case o.stop == stopInterrupt && x.engine.kind == engineCommand:
+		return event.StatusOK, "stopped by the user"
+	case o.stop == stopInterrupt:
+		return event.StatusFailed, "interrupted by the user"
+	case o.result.Signal != 0:
+		return event.StatusFailed, "the engine was killed by " + unix.SignalName(o.result.Signal) + x.loggedError(o.result.Signal != unix.SIGKILL)
+	case o.result.ExitCode != 0:
+		return event.StatusFailed, fmt.Sprintf("the engine exited with %d%s", o.result.ExitCode, x.loggedError(true))
+	}
+	return event.StatusOK, ""
+}
+
+func (x *execution) loggedError(relevant bool) string {
+	if !relevant || x.log.FirstError == "" {
+		return ""
+	}
+	return fmt.Sprintf(" after logging %q", scrub(x.log.FirstError, x.secrets))
+}

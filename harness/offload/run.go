@@ -1,0 +1,218 @@
+package offload
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/units"
+	"github.com/moeprobe/moeprobe/harness/internal/conditions"
+	"github.com/moeprobe/moeprobe/harness/internal/launcher"
+	"github.com/moeprobe/moeprobe/harness/internal/llama"
+)
+
+const (
+	// stopGrace lets a server finish its request and log its timings.
+	stopGrace       = 5 * time.Second
+	heartbeatPeriod = 10 * time.Second
+)
+
+var errInterrupted = errors.New("interrupted")
+
+// execution is one run under way.
+type execution struct {
+	*sweep
+	collectors *collectors
+	counted    tally
+	log        llama.Log
+	output     *generated
+	secrets    []string
+}
+
+// run records one run. An error means that the sweep cannot go on.
+func (s *sweep) run(ctx context.Context, limit int64, repeat int) (event.End, error) {
+	evictionNotices, verified, err := conditions.Evict(s.files, s.storage.FileSystem)
+	if err != nil {
+		return event.End{}, err
+	}
+	x := &execution{sweep: s, counted: tally{sink: s.recorder}, log: llama.Log{Sink: s.recorder}, output: newGenerated(s.engine.kind, s.KeepText)}
+	run := x.describe(limit, repeat)
+	run.Offload.SeesResidency = verified
+	if x.collectors, err = s.startCollectors(run.Offload, &x.counted); err != nil {
+		return event.End{}, err
+	}
+	run.Start, run.WallStart = event.Now(), time.Now()
+	cpuBefore := ownCPU()
+
+	var outcome outcome
+	if outcome.err = s.recorder.Begin(run); outcome.err == nil {
+		s.warn(slices.Concat(s.notices, evictionNotices, conditions.OfLimit(s.host, limit, s.model.Size())))
+		outcome = x.execute(ctx, run.Offload, limit)
+	}
+	ended := event.Now()
+	routingMissing, err := x.collectors.close()
+	outcome.err = cmp.Or(outcome.err, err)
+
+	end := x.judge(outcome, limit)
+	end.Time, end.ProfilerCPU = ended, new(ownCPU()-cpuBefore)
+	if end.Status == event.StatusOK {
+		x.explainRouting(routingMissing)
+	}
+	x.summarise(end, ended.Sub(run.Start))
+	if outcome.stop == stopInterrupt && end.Status == event.StatusFailed {
+		outcome.err = cmp.Or(outcome.err, errInterrupted)
+	}
+	return end, cmp.Or(outcome.err, s.recorder.End(end))
+}
+
+func (x *execution) describe(limit int64, repeat int) *event.Run {
+	setup := &event.Offload{
+		Repeat: repeat, Pager: "stock", Probe: x.Probe, Engine: x.engine.kind, EngineVersion: x.engine.version,
+		FileSystem: x.storage.FileSystem, ReadAheadBytes: x.storage.ReadAheadBytes,
+	}
+	if limit > 0 {
+		setup.LimitBytes, setup.LimitMechanism = &limit, x.limits.Mechanism()
+	}
+	if x.Timeout > 0 {
+		setup.Timeout = &x.Timeout
+	}
+	if x.engine.kind != engineReplay {
+		x.engine.invocation().Describe(setup)
+	}
+	command := x.engine.argv
+	if !x.KeepText {
+		command, x.secrets = redact(command)
+	}
+	return &event.Run{Version: x.Version, Host: x.host, Command: command, Model: x.model, Offload: setup}
+}
+
+func (x *execution) execute(ctx context.Context, setup *event.Offload, limit int64) outcome {
+	spec := launcher.Spec{Argv: x.engine.argv, Env: os.Environ(), Limits: x.limits, LimitBytes: limit, User: x.user}
+	var streams pipes
+	defer streams.close()
+	if err := errors.Join(x.collectors.attach(x.sweep, setup, &spec), x.connect(&spec, &streams)); err != nil {
+		return outcome{err: err}
+	}
+	tree, err := launcher.Start(spec)
+	if err != nil {
+		return outcome{err: err}
+	}
+	return x.supervise(ctx, tree)
+}
+
+// connect gives the engine its streams. Standard output is the report's, so a
+// command's own output joins the log.
+func (x *execution) connect(spec *launcher.Spec, streams *pipes) (err error) {
+	if spec.Stderr, err = streams.open(&x.log, x.EngineLog); err != nil {
+		return err
+	}
+	switch x.engine.kind {
+	case engineCommand:
+		spec.Stdin = os.Stdin
+		if file, ok := x.EngineLog.(*os.File); ok {
+			spec.Stdout = file // a terminal stays one
+		} else {
+			spec.Stdout = spec.Stderr
+		}
+		return nil
+	case engineReplay:
+		spec.Stdin = x.engine.plan
+		if _, err := spec.Stdin.Seek(0, io.SeekStart); err != nil {
+			return err
+		}
+	}
+	spec.Stdout, err = streams.open(x.output)
+	return err
+}
+
+// supervise collects until the engine has ended, and stops it when that is due.
+func (x *execution) supervise(ctx context.Context, tree *launcher.Tree) outcome {
+	var o outcome
+	stop := func(why stopCause, grace time.Duration) {
+		o.stop = cmp.Or(o.stop, why)
+		tree.Stop(grace)
+	}
+	var waitErr error
+	var result launcher.Result
+	ended := make(chan struct{})
+	go func() {
+		result, waitErr = tree.Wait()
+		close(ended)
+	}()
+
+	began := time.Now()
+	collect, heartbeat := time.Tick(x.collectors.period), time.Tick(heartbeatPeriod)
+	interrupt, timeout, duration := ctx.Done(), after(x.Timeout), after(x.Duration)
+	for {
+		select {
+		case <-collect:
+			if err := errors.Join(x.collectors.drain(tree.PID()), x.recorder.Commit()); err != nil && o.err == nil {
+				o.err = err
+				stop(stopError, 0)
+			}
+		case <-heartbeat:
+			x.say("  after %v%s", time.Since(began).Round(time.Second), x.counted.String())
+		case <-interrupt:
+			interrupt = nil
+			stop(stopInterrupt, stopGrace)
+		case <-timeout:
+			stop(stopTimeout, time.Second)
+		case <-duration:
+			stop(stopDuration, stopGrace)
+		case <-ended:
+			if o.stop == stopNone && interrupted(ctx, result) {
+				o.stop = stopInterrupt
+			}
+			o.result, o.err = &result, cmp.Or(o.err, waitErr)
+			return o
+		}
+	}
+}
+
+// interrupted allows for a Ctrl-C that ended the engine before we heard of it.
+func interrupted(ctx context.Context, result launcher.Result) bool {
+	if result.ExitCode == 128+int(unix.SIGINT) {
+		select {
+		case <-ctx.Done():
+		case <-time.After(200 * time.Millisecond):
+		}
+	}
+	return ctx.Err() != nil
+}
+
+func after(d time.Duration) <-chan time.Time {
+	if d <= 0 {
+		return nil
+	}
+	return time.After(d)
+}
+
+func (x *execution) explainRouting(missing string) {
+	if missing != "" {
+		x.warn(conditions.Notice("routing_missing", "routing is missing: %s", missing))
+	}
+	if x.counted.steps == 0 && x.engine.kind == engineLlama && x.Probe != event.ProbeOff {
+		x.output.inferPhases(&x.log, x.recorder)
+	}
+}
+
+func (x *execution) summarise(end event.End, wall time.Duration) {
+	speed := ""
+	if decode := x.log.Totals[event.PhaseDecode]; decode.Tokens > 0 {
+		speed = ", " + units.Number(float64(decode.Tokens)/decode.Duration.Seconds()) + " tok/s"
+	}
+	x.say("  %s after %s s%s%s", end.Status, units.Number(wall.Seconds()), x.counted.String(), speed)
+}
+
+func ownCPU() time.Duration {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_SELF, &usage) // cannot fail for ourselves
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}

@@ -1,0 +1,177 @@
+package offload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/recording"
+	"github.com/moeprobe/moeprobe/analysis/units"
+	"github.com/moeprobe/moeprobe/harness/internal/conditions"
+	"github.com/moeprobe/moeprobe/harness/internal/invoker"
+	"github.com/moeprobe/moeprobe/harness/internal/launcher"
+	"github.com/moeprobe/moeprobe/probe/memlimit"
+	"github.com/moeprobe/moeprobe/probe/pagecache"
+	"github.com/moeprobe/moeprobe/probe/procstat"
+)
+
+// sweep is what all runs share.
+type sweep struct {
+	Options
+	user     *launcher.User
+	model    *event.Model
+	files    *pagecache.Files
+	engine   *engine
+	limits   *memlimit.Controller
+	host     event.Host
+	storage  pagecache.Storage
+	shim     string // empty if routing is not captured
+	notices  []event.Notice
+	shown    map[string]bool
+	recorder *recording.Writer
+}
+
+// Sweep runs the engine under each limit in turn, Repeat times over, and writes
+// the recording. Cancelling ctx ends the current run and the sweep.
+//
+// A run that is killed at its limit or times out is a result. A run that fails
+// otherwise does not stop the sweep, but is its error. If recorded is true, the
+// recording can be reported on, whatever the error.
+func Sweep(ctx context.Context, options Options) (recorded bool, err error) {
+	s := &sweep{Options: options, shown: map[string]bool{}}
+	if s.Progress == nil {
+		s.Progress = io.Discard
+	}
+	defer func() { err = errors.Join(err, s.release()) }()
+	if err := s.prepare(ctx); err != nil {
+		return false, err
+	}
+	if s.recorder, err = recording.Create(s.Output, s.Force); err != nil {
+		return false, err
+	}
+	if s.user != nil {
+		// File systems without owners refuse, and need no change.
+		_ = s.recorder.Chown(s.user.UID, s.user.GID)
+	}
+
+	failure, abort := s.runAll(ctx)
+	incomplete := ""
+	if abort != nil {
+		incomplete = abort.Error()
+	}
+	closeErr := s.recorder.Close(incomplete)
+	for _, err := range []error{abort, closeErr, failure} {
+		if err != nil {
+			return true, err
+		}
+	}
+	return true, nil
+}
+
+// prepare does all that can fail before a recording exists.
+func (s *sweep) prepare(ctx context.Context) (err error) {
+	if len(s.Limits) == 0 {
+		return errors.New("a sweep needs at least one limit")
+	}
+	if s.user, err = launcher.InvokingUser(); err != nil {
+		return err
+	}
+	if s.model, err = openModel(&s.Options); err != nil {
+		return err
+	}
+	if s.engine, err = newEngine(ctx, &s.Options, s.model, s.user); err != nil {
+		return err
+	}
+	paths := s.model.Paths()
+	if s.files, err = pagecache.Open(paths); err != nil {
+		return err
+	}
+	s.host, s.storage = procstat.Host(), pagecache.StorageOf(paths[0])
+	s.notices = slices.Concat(s.engine.notices, conditions.OfStorage(s.model))
+	if err := s.chooseProbe(ctx); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(s.Limits, func(l Limit) bool { return l != Limit{} }) {
+		memlimit.Sweep()
+		return nil
+	}
+	s.limits, err = memlimit.Find(s.Cgroup)
+	return err
+}
+
+func (s *sweep) chooseProbe(ctx context.Context) error {
+	if s.Probe == event.ProbeOff {
+		return nil
+	}
+	if s.Probe != event.ProbeSample {
+		_, err := pagecache.CanTrace(s.files)
+		switch {
+		case err == nil:
+			s.Probe = event.ProbeEBPF
+		case s.Probe == event.ProbeEBPF:
+			return fmt.Errorf("--probe ebpf: %w", err)
+		default:
+			s.Probe = event.ProbeSample
+			s.notices = append(s.notices, conditions.Notice("no_ebpf", "falling back to sampling: %v", err)...)
+		}
+	}
+	var err error
+	if s.shim, err = invoker.Shim.Path(ctx, s.user); err != nil {
+		s.shim = ""
+		s.notices = append(s.notices, conditions.Notice("routing_missing", "routing is missing: %v", err)...)
+	}
+	return nil
+}
+
+func (s *sweep) release() error {
+	if s.files != nil {
+		s.files.Close()
+	}
+	if s.engine != nil && s.engine.plan != nil {
+		_ = s.engine.plan.Close()
+	}
+	return s.limits.Close()
+}
+
+// runAll returns the first run's failure, and what stopped the sweep early.
+func (s *sweep) runAll(ctx context.Context) (failure, abort error) {
+	total := max(1, s.Repeat) * len(s.Limits)
+	for i := range total {
+		if ctx.Err() != nil {
+			return failure, fmt.Errorf("interrupted after %d of %d runs", i, total)
+		}
+		limit, repeat := s.Limits[i%len(s.Limits)].resolve(s.model.Size()), i/len(s.Limits)+1
+		name := "no limit"
+		if limit > 0 {
+			name = "limit " + units.Memory(limit)
+		}
+		s.say("run %d of %d: %s", i+1, total, name)
+		end, err := s.run(ctx, limit, repeat)
+		if err != nil {
+			return failure, fmt.Errorf("run %d of %d: %w", i+1, total, err)
+		}
+		if end.Status == event.StatusFailed && failure == nil {
+			failure = fmt.Errorf("run %d of %d failed: %s", i+1, total, end.Reason)
+		}
+	}
+	return failure, nil
+}
+
+func (s *sweep) say(format string, args ...any) {
+	_, _ = fmt.Fprintln(s.Progress, "moeprobe:", units.Text(fmt.Sprintf(format, args...)))
+}
+
+// warn records notices, and shows each once, in time for the user to stop the sweep.
+func (s *sweep) warn(notices []event.Notice) {
+	for _, n := range notices {
+		n.Time = event.Now()
+		s.recorder.Add(&n)
+		if !s.shown[n.Message] {
+			s.shown[n.Message] = true
+			s.say("warning: %s", n.Message)
+		}
+	}
+}
