@@ -27,12 +27,15 @@ func (m machine) path(names ...string) string {
 func (m machine) diskPath(i int) string { return m.path(fmt.Sprint("disk", i)) }
 
 func (m machine) qemuArgs() []string {
-	// A panic reboots at once, which ends QEMU. The self-tests and the
+	// A panic reboots at once, which ends QEMU. Self-tests, ACPI routing and
 	// mitigations only cost time here, and a busy host upsets the timer checks.
-	cmdline := "console=ttyS0 quiet panic=-1 oops=panic cryptomgr.notests mitigations=off no_timer_check tsc=reliable"
+	cmdline := "console=ttyS0 quiet panic=-1 oops=panic cryptomgr.notests mitigations=off pci=noacpi no_timer_check tsc=reliable"
+	// Told that byte-wise string instructions are fast, the guest would copy
+	// and clear memory with them, and emulated they are the slowest way.
+	const cpu = "max,erms=off,fsrm=off,la57=off"
 	args := []string{
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio", "-nic", "none",
-		"-accel", "tcg", "-cpu", "max,la57=off", "-smp", "2", "-m", fmt.Sprint(cmp.Or(m.MemoryBytes, 1<<30) >> 20),
+		"-accel", "tcg", "-cpu", cpu, "-smp", "2", "-m", fmt.Sprint(cmp.Or(m.MemoryBytes, 1<<30) >> 20),
 		"-kernel", filepath.Join(m.kernel, "vmlinux"), "-initrd", m.path("initramfs.cpio"), "-append", cmdline,
 		"-virtfs", export("host", "/") + ",readonly=on",
 		"-virtfs", export("kernel", m.kernel) + ",readonly=on",

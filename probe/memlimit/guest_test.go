@@ -81,8 +81,8 @@ func TestSystemdInGuest(t *testing.T) {
 		{"no user manager", asUser, `cannot limit memory: systemd-run: .*bus.*\(run under sudo, .*`},
 		{
 			"a user manager without the memory controller",
-			`mkdir -p /run/systemd/system/user@.service.d
-			printf '[Service]\nDelegate=\nDelegate=pids\nDisableControllers=memory\n' >/run/systemd/system/user@.service.d/test.conf
+			`mkdir -p /run/systemd/system/user-4242.slice.d
+			printf '[Slice]\nDisableControllers=memory\n' >/run/systemd/system/user-4242.slice.d/test.conf
 			systemctl start user@4242.service
 			` + asUser,
 			"cannot limit memory: systemd does not delegate the memory controller.*",

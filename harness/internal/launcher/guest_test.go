@@ -1,8 +1,6 @@
 package launcher
 
 import (
-	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -23,47 +21,63 @@ const guestSetUp = `
 	cd /sys/fs/cgroup
 
 	as_tester='setpriv --reuid tester --regid tester --init-groups'
-	# suite PATTERN [PREFIX...] runs tests; the tester leaves out those for root.
+	# suite PATTERN [PREFIX...] runs tests, and fails if they leave a cgroup.
 	suite() {
 		echo "== $TEST_MECHANISM: $*"
-		"${@:2}" launcher.test -test.run "$1" -test.skip "InGuest${2:+|User}"
-		if find /sys/fs/cgroup -name 'moeprobe-*' ! -path '*.scope*' | grep .; then
+		"${@:2}" launcher.test -test.v -test.run "$1" -test.skip InGuest
+		if find . -name 'moeprobe-*' ! -path '*.scope*' | grep .; then
 			exit 1
 		fi
 	}
 `
 
-// essentials are the tests that differ most between mechanisms.
-const essentials = "'Anonymous|Descriptors|KillingBoth'"
-
 func inGuest(t *testing.T, systemd bool, script string) {
 	t.Helper()
-	all := "'^TestLimit|Killing|UserRuns|InvokingUser'"
-	if os.Getenv("MOEPROBE_FULL") != "" {
-		all = "."
-	}
 	t.Log(guest.Run(t, guest.Options{
 		Systemd:   systemd,
 		DiskBytes: []int64{512 * mib, 256 * mib},
 		Programs:  map[string]string{"launcher.test": self(t)},
 		Timeout:   8 * time.Minute,
-	}, guestSetUp+strings.NewReplacer("ALL", all, "ESSENTIALS", essentials).Replace(script)))
+	}, guestSetUp+script))
 }
 
 func TestCgroupV2InGuest(t *testing.T) {
 	inGuest(t, false, `
 		export TEST_MECHANISM='cgroup v2'
-		suite ALL
+		suite '^TestLimit|KillingMoeprobe/^limited|KillingTheLauncher/^limited|InvokingUser'
 
 		mkdir -p lent/shell lent/limits
 		echo +memory >lent/cgroup.subtree_control
 		chown -R tester lent
 		echo $$ >lent/shell/cgroup.procs
-		TEST_CGROUP=$PWD/lent/limits suite ESSENTIALS $as_tester
+		TEST_CGROUP=$PWD/lent/limits suite 'Descendant|KillingBoth' $as_tester
 
 		mkdir container
-		suite Anonymous sh -c 'echo $$ >container/cgroup.procs; exec unshare --cgroup --mount sh -c "
-			umount -l /sys/fs/cgroup && mount -t cgroup2 none /sys/fs/cgroup && exec \"\$@\"" sh "$@"' sh
+		cat >/tmp/contain <<-'END'
+			echo 0 >container/cgroup.procs
+			exec unshare --cgroup --mount sh -c 'umount -l "$0" && mount -t cgroup2 none "$0" && exec "$@"' /sys/fs/cgroup "$@"
+		END
+		suite Descendant sh /tmp/contain
+
+		# Where swap is allowed, what was killed above survives.
+		mkdir swapping
+		echo 112M >swapping/memory.max
+		(echo 0 >swapping/cgroup.procs && exec launcher.test allocate 128)
+	`)
+}
+
+func TestCgroupV1InGuest(t *testing.T) {
+	testenv.Full(t)
+	inGuest(t, false, `
+		mkdir /run/memory
+		mount -t cgroup -o memory none /run/memory
+		cd /run/memory
+		# New cgroups inherit this, and would hang at their limit.
+		mkdir no-kills
+		echo 1 >no-kills/memory.oom_control
+		echo $$ >no-kills/cgroup.procs
+		echo -1000 >/proc/$$/oom_score_adj
+		TEST_MECHANISM='cgroup v1' suite '^TestLimit|KillingBoth'
 	`)
 }
 
@@ -71,9 +85,10 @@ func TestSystemdInGuest(t *testing.T) {
 	testenv.Full(t)
 	inGuest(t, true, `
 		export TEST_MECHANISM='systemd scope'
-		suite ALL
+		suite 'Anonymous|(Descriptors|Environment|UserRuns|KillingTheLauncher)/^limited'
 		systemctl start user@4242.service
-		XDG_RUNTIME_DIR=/run/user/4242 suite ALL $as_tester
+		export XDG_RUNTIME_DIR=/run/user/4242
+		suite 'Holds|Descendant|KillingBoth|(KillingMoeprobe|Terminal)/^limited' $as_tester
 
 		# systemd removes a scope a moment after its last process has gone.
 		timeout 30 sh -c 'while find . -name "moeprobe-*" 2>/dev/null | grep -q .; do sleep 0.2; done'
