@@ -72,5 +72,6 @@ func RunIfHelper() {
 	if os.Args[1] == launcherArg {
 		os.Exit(runLauncher())
 	}
-	os.Exit(runStarter(os.Args[2:]))
+	runStarter(os.Args[2:])
+	os.Exit(126) // as a shell does for what it cannot execute
 }

@@ -15,11 +15,11 @@ import (
 
 // runStarter is the starter's main function. Its argument is the descriptor of
 // its link to the launcher, the first after those of the command.
-func runStarter(args []string) int {
-	const cannotExecute = 126 // as in a shell
+// It returns only if it could not become the command.
+func runStarter(args []string) {
 	linkFD, err := strconv.Atoi(strings.Join(args, " "))
 	if err != nil {
-		return cannotExecute
+		return
 	}
 	link := os.NewFile(uintptr(linkFD), "launcher")
 	var c command
@@ -27,7 +27,6 @@ func runStarter(args []string) int {
 		err = c.become(linkFD)
 	}
 	_ = gob.NewEncoder(link).Encode(refusal{Reason: err.Error(), OutOfMemory: errors.Is(err, unix.ENOMEM)})
-	return cannotExecute
 }
 
 // become replaces this process with the command, and returns only on failure.
