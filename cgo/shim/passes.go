@@ -21,14 +21,15 @@ type passes struct {
 	steps     int64
 	strangers int // passes of some other graph, such as a draft model's
 	warned    bool
-	// maybeStartup is a small first step, which is a prompt only if decoding follows.
+	// maybeStartup is a small first step, which is a prompt only if the next one continues it.
 	maybeStartup *event.Step
 	serving      bool
 }
 
 type thread struct {
 	batchPhase    event.Phase
-	batchTokens   int32
+	batchTokens   int32 // 0 if only the call was seen
+	batchPasses   int
 	outputsBefore int32
 
 	open      bool
@@ -68,6 +69,7 @@ func (p *passes) thread(id int32) *thread {
 func (p *passes) batch(id int32, context contextID, spans []span) {
 	t := p.thread(id)
 	t.batchPhase, t.batchTokens = p.phaser.ofBatch(context, spans)
+	t.batchPasses = 0
 }
 
 func (p *passes) begin(id int32, header event.Header, stated event.Phase, inBatch bool, readBytes int64) {
@@ -115,16 +117,13 @@ func (p *passes) end(id int32, end ending, sink event.Sink) {
 	if len(p.experts) == 1 { // a last layer routes only the tokens that want an output
 		step.Tokens = max(step.Tokens, end.inputs)
 	}
-	callTokens := step.Tokens
-	if step.Phase = phaseOfGraph(step.Tokens, end.outputs, t.outputsBefore); t.inBatch {
-		step.Phase, callTokens = t.batchPhase, t.batchTokens
+	sameCall := t.inBatch && t.batchPasses > 0
+	if !t.inBatch || t.batchTokens == 0 && !sameCall {
+		t.batchPhase, t.batchTokens = phaseOfGraph(step.Tokens, end.outputs, t.outputsBefore), 0
 	}
-	t.outputsBefore = end.outputs
-	if all := p.experts[p.firstBlock]; !p.serving && t.routing[0].TopK == all && p.topK != all && callTokens <= startupTokens {
-		step.Phase = event.PhaseWarmup
-	}
-	// Without the batch, a pass that has no output is known to be part of a longer prompt.
-	p.release(step, callTokens <= startupTokens && (t.inBatch || end.outputs > 0), sink)
+	step.Phase, t.outputsBefore = t.batchPhase, end.outputs
+	t.batchPasses++
+	p.release(step, sameCall, max(step.Tokens, t.batchTokens) <= startupTokens, t.routing[0].TopK, sink)
 }
 
 // fits says whether a pass ran the model, and not a draft, an encoder or a cache shift.
@@ -147,9 +146,14 @@ func (p *passes) fits(t *thread, stated bool, sink event.Sink) bool {
 	return true
 }
 
-func (p *passes) release(step event.Step, small bool, sink event.Sink) {
-	p.settleStartup(step.Phase == event.PhaseDecode, sink)
-	if !p.serving && small && step.Phase == event.PhasePrefill {
+// release passes a step on, unless it may be one that the engine runs for itself at start.
+func (p *passes) release(step event.Step, sameCall, small bool, topK int32, sink event.Sink) {
+	if !p.serving && small && topK == p.experts[p.firstBlock] && topK != p.topK {
+		step.Phase = event.PhaseWarmup // older builds warm every expert
+	}
+	continues := sameCall || step.Phase == event.PhaseDecode
+	p.settleStartup(continues, sink)
+	if !p.serving && small && !continues && step.Phase == event.PhasePrefill {
 		p.maybeStartup = &step
 		return
 	}

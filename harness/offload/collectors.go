@@ -78,14 +78,14 @@ func (c *collectors) attach(s *sweep, setup *event.Offload, spec *launcher.Spec)
 	return nil
 }
 
-func (c *collectors) drain(launcherPID int) error {
+func (c *collectors) drain(engine *procstat.Tree) error {
 	// Steps first: then every step in a cut recording has all of its pages.
 	if c.routing != nil {
 		c.routing.Drain(c.sink)
 	}
 	if now := event.Now(); c.memory && now >= c.memoryDue {
 		c.memoryDue = now.Add(memoryPeriod - c.period/2)
-		if sample, ok := procstat.Memory(launcherPID); ok {
+		if sample, ok := engine.Memory(); ok {
 			c.sink.Add(&sample)
 		}
 	}

@@ -67,6 +67,7 @@ func newEngine(ctx context.Context, options *Options, model *event.Model, user *
 		Seed: options.Seed, Threads: options.Threads, UBatch: options.UBatch, Extra: options.EngineArgs,
 	}
 	job.Context = cmp.Or(options.Context, llama.ContextFor(job.Prompt, job.Tokens))
+	build.Rehearse(ctx, job, user)
 	e := &engine{kind: engineLlama, version: build.Version, argv: build.Command(job)}
 	e.notices = e.invocation().Spoilers(build)
 	return e, nil

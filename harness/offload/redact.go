@@ -16,7 +16,7 @@ var (
 		"--api-key", "-hft", "--hf-token",
 	}
 	secretFlag     = regexp.MustCompile(`(?i)^-.*(key|token|secret|passw(or)?d|auth|credentials?|prompt|message)$`)
-	assignment     = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*=`)
+	assignment     = regexp.MustCompile(`^([A-Z_][A-Za-z0-9_]*|[a-z_]*(key|token|secret|password|proxy))=`)
 	urlWithSecrets = regexp.MustCompile(`://.*[@?]`)
 )
 

@@ -16,6 +16,7 @@ import (
 	"github.com/moeprobe/moeprobe/harness/internal/conditions"
 	"github.com/moeprobe/moeprobe/harness/internal/launcher"
 	"github.com/moeprobe/moeprobe/harness/internal/llama"
+	"github.com/moeprobe/moeprobe/probe/procstat"
 )
 
 const (
@@ -147,13 +148,13 @@ func (x *execution) supervise(ctx context.Context, tree *launcher.Tree) outcome 
 		close(ended)
 	}()
 
-	began := time.Now()
+	began, processes := time.Now(), procstat.NewTree(tree.PID())
 	collect, heartbeat := time.Tick(x.collectors.period), time.Tick(heartbeatPeriod)
 	interrupt, timeout, duration := ctx.Done(), after(x.Timeout), after(x.Duration)
 	for {
 		select {
 		case <-collect:
-			if err := errors.Join(x.collectors.drain(tree.PID()), x.recorder.Commit()); err != nil && o.err == nil {
+			if err := errors.Join(x.collectors.drain(processes), x.recorder.Commit()); err != nil && o.err == nil {
 				o.err = err
 				stop(stopError, 0)
 			}

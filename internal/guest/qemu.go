@@ -33,9 +33,12 @@ func (m machine) qemuArgs() []string {
 	// Told that byte-wise string instructions are fast, the guest would copy
 	// and clear memory with them, and emulated they are the slowest way.
 	const cpu = "max,erms=off,fsrm=off,la57=off"
+	// With a thread for each CPU, QEMU 7.2 can hang while the kernel patches its
+	// own code, as it does for every tracepoint that is attached.
+	const accelerator = "tcg,thread=single"
 	args := []string{
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio", "-nic", "none",
-		"-accel", "tcg", "-cpu", cpu, "-smp", "2", "-m", fmt.Sprint(cmp.Or(m.MemoryBytes, 1<<30) >> 20),
+		"-accel", accelerator, "-cpu", cpu, "-smp", "2", "-m", fmt.Sprint(cmp.Or(m.MemoryBytes, 1<<30) >> 20),
 		"-kernel", filepath.Join(m.kernel, "vmlinux"), "-initrd", m.path("initramfs.cpio"), "-append", cmdline,
 		"-virtfs", export("host", "/") + ",readonly=on",
 		"-virtfs", export("kernel", m.kernel) + ",readonly=on",

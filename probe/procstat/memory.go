@@ -2,69 +2,59 @@
 package procstat
 
 import (
-	"os"
-	"path/filepath"
-	"strconv"
-	"strings"
-	"sync"
+	"maps"
 
 	"github.com/prometheus/procfs"
 
 	"github.com/moeprobe/moeprobe/analysis/event"
 )
 
-// Memory sums the memory of a process's descendants. It returns false if none is alive.
-func Memory(ancestor int) (event.Memory, bool) {
-	sum := event.Memory{Header: event.Header{Time: event.Now()}}
-	for queue := children(ancestor); len(queue) > 0; queue = append(queue[1:], children(queue[0])...) {
-		process, err := procfs.NewProc(queue[0])
-		if err != nil {
-			continue
-		}
-		status, err := process.NewStatus()
-		if err != nil {
-			continue
-		}
-		sum.RSS += int64(status.VmRSS)
-		sum.Anon += int64(status.RssAnon)
-		sum.File += int64(status.RssFile)
-		sum.Swap += int64(status.VmSwap)
-		sum.Locked += int64(status.VmLck)
-	}
-	return sum, sum.RSS > 0
+// Tree follows the descendants of a process that adopts their orphans.
+type Tree struct {
+	root int
+	// parents holds each process's parent when it was first seen, so that a
+	// sample reads nothing of the host's other processes a second time.
+	parents map[int]int
 }
 
-var listsChildren = sync.OnceValue(func() bool {
-	_, err := os.Stat("/proc/thread-self/children")
-	return err == nil
-})
+// NewTree follows the descendants of root.
+func NewTree(root int) *Tree { return &Tree{root: root, parents: map[int]int{}} }
 
-func children(parent int) []int {
-	if !listsChildren() {
-		return searchChildren(parent)
-	}
-	var pids []int
-	tasks := filepath.Join("/proc", strconv.Itoa(parent), "task")
-	threads, _ := os.ReadDir(tasks) // a process may end at any moment
-	for _, thread := range threads {
-		list, _ := os.ReadFile(filepath.Join(tasks, thread.Name(), "children"))
-		for field := range strings.FieldsSeq(string(list)) {
-			if pid, err := strconv.Atoi(field); err == nil {
-				pids = append(pids, pid)
+// Memory sums the memory of the descendants. It returns false if none is alive.
+func (t *Tree) Memory() (event.Memory, bool) {
+	sum := event.Memory{Header: event.Header{Time: event.Now()}}
+	processes, _ := procfs.AllProcs() // without /proc there is no sample
+	alive := make(map[int]bool, len(processes))
+	for _, process := range processes {
+		alive[process.PID] = true
+		if _, seen := t.parents[process.PID]; !seen {
+			if stat, err := process.Stat(); err == nil {
+				t.parents[process.PID] = stat.PPID
 			}
 		}
 	}
-	return pids
-}
-
-// searchChildren is the slow way, for kernels without CONFIG_PROC_CHILDREN.
-func searchChildren(parent int) []int {
-	var pids []int
-	processes, _ := procfs.AllProcs()
 	for _, process := range processes {
-		if stat, err := process.Stat(); err == nil && stat.PPID == parent {
-			pids = append(pids, process.PID)
+		if !t.descends(process.PID) {
+			continue
+		}
+		t.parents[process.PID] = t.root // it stays one if its parent ends
+		if status, err := process.NewStatus(); err == nil {
+			sum.RSS += int64(status.VmRSS)
+			sum.Anon += int64(status.RssAnon)
+			sum.File += int64(status.RssFile)
+			sum.Swap += int64(status.VmSwap)
+			sum.Locked += int64(status.VmLck)
 		}
 	}
-	return pids
+	maps.DeleteFunc(t.parents, func(pid, _ int) bool { return !alive[pid] })
+	return sum, sum.RSS > 0
+}
+
+func (t *Tree) descends(pid int) bool {
+	for range len(t.parents) { // a reused pid could close a loop
+		if pid = t.parents[pid]; pid == t.root || pid == 0 {
+			break
+		}
+	}
+	return pid == t.root
 }

@@ -94,7 +94,7 @@ func (s *sight) judgeCoverage(run *event.Run, ledger *ledger) {
 		kernel, seen = inference.kernelBytes, inference.bytes
 	}
 	if missed := kernel - seen; missed > noiseBytes && missed > kernel/5 {
-		s.minimum, s.cache, s.waits = true, false, false
+		s.minimum, s.split, s.cache, s.waits = true, false, false, false
 	}
 	if run.Offload.Probe == event.ProbeEBPF && unattributed > noiseBytes && unattributed > *run.End.KernelReadBytes/20 {
 		s.warn("unattributed_reads", "%s that the engine read is unattributed: other files, or the model through io_uring or asynchronous O_DIRECT", units.Traffic(float64(unattributed)))

@@ -184,6 +184,14 @@ SHIM_EXPORT int32_t llama_decode(void *context, struct abi_batch batch) {
     return status;
 }
 
+// Newer tools call this instead. Its batch is opaque, so only the call is marked.
+SHIM_EXPORT int32_t llama_process(void *context, int type, void *batch) {
+    in_batch = write_batch(context, &(struct abi_batch){.n_tokens = 0});
+    int32_t status = ENGINE(llama_process)(context, type, batch);
+    in_batch = false;
+    return status;
+}
+
 static void write_placement(const struct abi_tensor *weights) {
     struct record_placement *placement = ring_claim(RECORD_PLACEMENT, sizeof *placement);
     if (!placement)

@@ -57,7 +57,8 @@ struct batch_span {
     int32_t outputs;
 };
 
-// One call of llama_decode, followed by its spans. The thread's next passes belong to it.
+// One call into libllama, followed by its spans if they are known. The thread's
+// next passes belong to it.
 struct record_batch {
     struct record head;
     uint64_t context;

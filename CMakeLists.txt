@@ -1,0 +1,26 @@
+# Builds the native files ahead of time, for hosts without a C compiler.
+# Elsewhere moeprobe builds the same sources itself, on first use.
+cmake_minimum_required(VERSION 3.18)
+project(moeprobe LANGUAGES C)
+
+option(MOEPROBE_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 $<$<BOOL:${MOEPROBE_WERROR}>:-Werror>)
+
+set(shim cgo/shim/csrc)
+
+add_library(moeprobe-shim SHARED ${shim}/hooks.c ${shim}/engine.c ${shim}/writer.c)
+set_target_properties(moeprobe-shim PROPERTIES C_VISIBILITY_PRESET hidden)
+target_link_libraries(moeprobe-shim PRIVATE ${CMAKE_DL_LIBS})
+
+# Only position-independent code looks up the shim's weak symbols at run time.
+add_executable(moeprobe-replay ${shim}/replay.c)
+target_compile_options(moeprobe-replay PRIVATE -fPIC)
+target_link_options(moeprobe-replay PRIVATE -pie)
+
+install(TARGETS moeprobe-shim moeprobe-replay DESTINATION lib/moeprobe)

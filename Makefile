@@ -1,0 +1,42 @@
+GO ?= go
+CLANG_FORMAT ?= clang-format-19
+GOLANGCI_LINT ?= $(firstword $(wildcard .tools/lint/bin/golangci-lint) golangci-lint)
+
+C_FILES = $(shell git ls-files '*.c' '*.h')
+SHELL_FILES = $(shell git ls-files '*.sh') .ci/run
+
+.PHONY: build native demo test test-full bench generate lint clean
+
+build: ## Write bin/moeprobe
+	$(GO) build -o bin/moeprobe ./cmd/moeprobe
+
+native: ## Build lib/moeprobe, for hosts without a C compiler
+	cmake -S . -B build $(CMAKE_FLAGS)
+	cmake --build build
+	cmake --install build --prefix .
+
+demo: build ## Sweep a synthetic model over three limits
+	@scripts/demo.sh
+
+test: ## Run the tests that this machine allows, and name the others
+	@GO=$(GO) scripts/test.sh
+
+test-full: ## The same, with the slow ones
+	@GO=$(GO) MOEPROBE_FULL=1 scripts/test.sh
+
+bench: ## Measure the figures in docs/accuracy.md; needs root, llama.cpp and an idle machine
+	$(GO) test -p 1 -run '^$$' -bench . -timeout 2h ./...
+
+generate: ## Rebuild the eBPF object; needs clang-19, llvm-19 and libbpf-dev
+	$(GO) generate ./...
+
+lint:
+	$(GOLANGCI_LINT) run
+	$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
+	shellcheck $(SHELL_FILES)
+	CGO_ENABLED=0 $(GO) build ./analysis/...
+	@stray=$$($(GO) list -f '{{if .CgoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v '/moeprobe/cgo/'); \
+		test -z "$$stray" || { echo "only cgo/ may import \"C\": $$stray"; exit 1; }
+
+clean:
+	rm -rf bin build lib demo.moe

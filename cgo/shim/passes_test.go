@@ -1,0 +1,110 @@
+package shim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/internal/testenv"
+)
+
+// twoLayers has 8 experts in blocks 1 and 2.
+var twoLayers = &event.Model{TopK: 2, Tensors: []event.Tensor{
+	{Block: 1, Role: event.RoleExpert, Slices: 8}, {Block: 2, Role: event.RoleExpert, Slices: 8},
+}}
+
+// driver stands for the shim's records.
+type driver struct {
+	*passes
+	events testenv.Events
+	now    event.Time
+}
+
+func (d *driver) call(spans ...span) *driver {
+	d.batch(1, contextID{}, spans)
+	return d
+}
+
+func (d *driver) open(block, topK int32, experts []int32) {
+	d.now++
+	d.begin(1, event.Header{Time: d.now}, 0, true, 0)
+	d.route(1, event.Routing{Block: block, TopK: topK, Experts: experts})
+}
+
+func (d *driver) pass(tokens, outputs int32) *driver {
+	d.open(1, 2, make([]int32, 2*tokens))
+	d.route(1, event.Routing{Block: 2, TopK: 2, Experts: make([]int32, 2*outputs)})
+	d.end(1, ending{time: d.now, inputs: tokens, outputs: outputs}, &d.events)
+	return d
+}
+
+// describe writes steps as their phase's letter and their tokens.
+func describe(events testenv.Events) string {
+	steps := testenv.Only[*event.Step](events)
+	slices.SortFunc(steps, func(a, b *event.Step) int { return int(a.Step - b.Step) })
+	var words []string
+	for _, step := range steps {
+		words = append(words, fmt.Sprintf("%c%d%s", " PDMW"[step.Phase], step.Tokens, map[bool]string{true: "!"}[step.Unfinished]))
+	}
+	return strings.Join(words, " ")
+}
+
+func TestPhases(t *testing.T) {
+	next := span{0, -1, 1, 1}
+	for _, c := range []struct {
+		name, want string
+		drive      func(*driver)
+	}{
+		{"a prompt whose last part is one token", "P8 P8 P1 D1", func(d *driver) {
+			d.call(span{0, -1, 17, 1}).pass(8, 0).pass(8, 0).pass(1, 1).call(next).pass(1, 1)
+		}},
+		{"the same with opaque batches", "P8 P8 P1 D1", func(d *driver) {
+			d.call().pass(8, 0).pass(8, 0).pass(1, 1).call().pass(1, 1)
+		}},
+		{"opaque batches a token at a time", "P1 P1 P1 D1", func(d *driver) {
+			d.call().pass(1, 0).pass(1, 0).pass(1, 1).call().pass(1, 1)
+		}},
+		{"a prompt of two tokens", "P2 D1", func(d *driver) {
+			d.call(span{0, -1, 2, 1}).pass(2, 1).call(next).pass(1, 1)
+		}},
+		{"a server's warm-up and self-test", "W2 W2 P5 D1", func(d *driver) {
+			d.call().pass(2, 1).call().pass(2, 1).call().pass(5, 1).call().pass(1, 1)
+		}},
+		{"a warm-up of every expert", "W2 P5", func(d *driver) {
+			d.call(span{0, -1, 2, 1}).open(1, 8, make([]int32, 16))
+			d.end(1, ending{}, &d.events)
+			d.call(span{0, -1, 5, 1}).pass(5, 1)
+		}},
+		{"two slots, then a cached prompt", "P5 M4 D2 P1 D1", func(d *driver) {
+			d.call(span{0, 0, 5, 1}).pass(5, 1)
+			d.call(span{0, 5, 1, 1}, span{1, 0, 3, 1}).pass(4, 2)
+			d.call(span{0, 6, 1, 1}, span{1, 3, 1, 1}).pass(2, 2)
+			d.call(span{0, 4, 1, 1}).pass(1, 1).call(span{0, 5, 1, 1}).pass(1, 1)
+		}},
+		{"a draft that is partly rejected", "P5 D4 D4", func(d *driver) {
+			d.call(span{0, 0, 5, 1}).pass(5, 1).call(span{0, 5, 4, 4}).pass(4, 4).call(span{0, 7, 4, 4}).pass(4, 4)
+		}},
+		{"text of which every token wants an output", "P16 P16", func(d *driver) {
+			d.call(span{0, 0, 16, 16}).pass(16, 16).call(span{0, 0, 16, 16}).pass(16, 16)
+		}},
+		{"passes of other graphs", "P5", func(d *driver) {
+			d.call(span{0, 0, 5, 1}).pass(5, 1)
+			for _, stranger := range [][2]int32{{2, 0}, {0, 0}, {1, 8}, {1, -1}} {
+				d.open(stranger[0], 1, stranger[1:])
+				d.end(1, ending{}, &d.events)
+			}
+		}},
+		{"an engine that dies", "P5 D1!", func(d *driver) {
+			d.call(span{0, -1, 5, 1}).pass(5, 1).call(next).open(1, 2, []int32{0, 1})
+		}},
+	} {
+		d := &driver{passes: newPasses(twoLayers)}
+		c.drive(d)
+		d.finish(d.now, &d.events)
+		if got := describe(d.events); got != c.want {
+			t.Errorf("%s: got %q, want %q", c.name, got, c.want)
+		}
+	}
+}

@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# Sweeps a synthetic model into demo.moe, with as much as this machine allows.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+moeprobe=bin/moeprobe
+model=.tools/demo.gguf
+trace=.tools/demo.jsonl
+
+works() {
+    "$moeprobe" doctor --require "$1" >/dev/null 2>&1
+}
+
+mkdir -p .tools
+"$moeprobe" synth --force -o "$model" --trace "$trace" \
+    --layers 12 --experts 96 --top-k 6 --hidden 1024 --ffn 448
+
+if works llama || { scripts/install-llama.sh .tools/llama && works llama; }; then
+    engine=(-n 32)
+    ran="real llama.cpp ($("$moeprobe" doctor | sed -n 's/^ok  llama *//p'))"
+else
+    engine=(--replay "$trace")
+    ran="a replay of a routing trace, because llama.cpp is not installed"
+fi
+
+if works limit; then
+    limits=33%,66%,110%
+    under="under three memory limits"
+else
+    limits=max
+    under="with --mem max, because no memory limit can be set here (\`$moeprobe doctor\` says how to get one)"
+fi
+
+echo "Running $ran $under" >&2
+"$moeprobe" offload --mem "$limits" -m "$model" "${engine[@]}" --quiet --force -o demo.moe
+echo
+echo "This was $ran $under."
+echo "\`$moeprobe report demo.moe\` shows it again; add --json for every figure."
