@@ -79,14 +79,16 @@ func commandEngine(argv []string, model *event.Model) (*engine, error) {
 	}
 	e := &engine{kind: engineCommand, argv: argv}
 	e.notices = e.invocation().Spoilers(nil)
-	if named, err := os.Stat(e.invocation().Model()); err == nil && named.Mode().IsRegular() {
-		isNamed := func(file event.ModelFile) bool {
-			watched, err := os.Stat(file.Path)
-			return err == nil && os.SameFile(named, watched)
-		}
-		if !slices.ContainsFunc(model.Files, isNamed) {
-			return nil, fmt.Errorf("the command runs %s, but -m names %s", e.invocation().Model(), model.Files[0].Path)
-		}
+	named := e.invocation().Model()
+	if info, err := os.Stat(named); err == nil && info.Mode().IsRegular() &&
+		!slices.ContainsFunc(model.Paths(), func(watched string) bool { return sameFile(named, watched) }) {
+		return nil, fmt.Errorf("the command runs %s, but -m names %s", named, model.Files[0].Path)
 	}
 	return e, nil
+}
+
+func sameFile(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }

@@ -86,6 +86,9 @@ func (s *sweep) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	paths := s.model.Paths()
+	if slices.ContainsFunc(append(paths, s.Replay), func(input string) bool { return sameFile(input, s.Output) }) && s.Force {
+		return fmt.Errorf("-o %s is the model or the trace, which --force does not replace", s.Output)
+	}
 	if s.files, err = pagecache.Open(paths); err != nil {
 		return err
 	}
