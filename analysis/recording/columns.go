@@ -26,6 +26,9 @@ type tableRow struct {
 func (t *table) add(r *row) {
 	from := len(t.bytes)
 	t.width = r.count
+	if len(t.rows) == cap(t.rows) { // doubling copies far less than append's growth does
+		t.rows, t.numbers = slices.Grow(t.rows, len(t.rows)), slices.Grow(t.numbers, len(t.numbers))
+	}
 	t.numbers = append(t.numbers, r.numbers[:r.count]...)
 	t.bytes = append(t.bytes, r.bytes...)
 	t.rows = append(t.rows, tableRow{r.numbers[columnTime], int32(len(t.rows)), int32(from), int32(len(t.bytes))})

@@ -96,6 +96,7 @@ type offloadRun struct {
 	ExpertHits            *int64   `json:"expert_hits"`
 	DecodeHitRate         *float64 `json:"decode_hit_rate"`
 	Evictions             *int64   `json:"evictions"`
+	SamplePeriodNS        float64  `json:"sample_period_ns"`
 	LostEvents            *int64   `json:"lost_events"`
 	PeakAnonBytes         int64    `json:"peak_anon_bytes"`
 	EngineCPUNS           float64  `json:"engine_cpu_ns"`

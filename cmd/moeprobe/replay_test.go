@@ -56,7 +56,9 @@ func touchedBytes(model *event.Model, counts [][]int64) [][]int64 {
 		}
 	}
 	touched := map[[2]int64]bool{}
-	eachPage(func(layer, expert int, page [2]int64, _ int64) { touched[page] = touched[page] || counts[layer][expert] > 0 })
+	eachPage(func(layer, expert int, page [2]int64, _ int64) {
+		touched[page] = touched[page] || counts[layer][expert] > 0
+	})
 	var result [][]int64
 	for _, layer := range counts {
 		result = append(result, make([]int64, len(layer)))

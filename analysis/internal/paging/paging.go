@@ -32,7 +32,12 @@ func Analyse(source event.Source, index int) (*Result, error) {
 
 	a := account{run: run, survey: survey, ledger: ledger, sees: judgeSight(run, survey, ledger)}
 	r := &Result{Run: index + 1}
-	r.Warnings = slices.Concat(survey.notices, a.sees.warnings, engineWarnings(run.Model, survey))
+	observed := engineWarnings(run.Model, survey)
+	// What the engine was seen to do replaces what its flags foretold.
+	foretold := slices.DeleteFunc(survey.notices, func(notice Warning) bool {
+		return slices.ContainsFunc(observed, func(w Warning) bool { return w.Code == notice.Code })
+	})
+	r.Warnings = slices.Concat(foretold, a.sees.warnings, observed)
 	a.fillOutcome(r)
 	a.fillSpeed(r)
 	a.fillReads(r)
@@ -145,6 +150,7 @@ func (a *account) fillReads(r *Result) {
 	if r.KernelReadBytes != nil {
 		r.UnattributedReadBytes = when(sees.bytes && !a.run.End.EventsCut, max(0, *r.KernelReadBytes-total))
 	}
+	r.SamplePeriod = when(a.survey.scanPeriod() > 0, a.survey.scanPeriod())
 	var lost int64
 	for _, count := range a.survey.lost {
 		lost += count

@@ -31,17 +31,18 @@ type Result struct {
 	OutputSHA256  *string        `json:"output_sha256"`
 	OutputText    *string        `json:"output_text"`
 
-	ReadBytes             ReadBytes   `json:"read_bytes"`
-	DecodeReadBytes       DecodeBytes `json:"decode_read_bytes"`
-	ReadBytesPerToken     *float64    `json:"read_bytes_per_token"`
-	ReadBytesPerS         Throughput  `json:"read_bytes_per_s"`
-	ReadBytesAreMinimum   bool        `json:"read_bytes_are_minimum"`
-	KernelReadBytes       *int64      `json:"kernel_read_bytes"`
-	KernelDecodeReadBytes *int64      `json:"kernel_decode_read_bytes"`
-	DirectReadBytes       *int64      `json:"direct_read_bytes"`
-	ForeignReadBytes      *int64      `json:"foreign_read_bytes"`
-	UnattributedReadBytes *int64      `json:"unattributed_read_bytes"`
-	LostEvents            *int64      `json:"lost_events"`
+	ReadBytes             ReadBytes      `json:"read_bytes"`
+	DecodeReadBytes       DecodeBytes    `json:"decode_read_bytes"`
+	ReadBytesPerToken     *float64       `json:"read_bytes_per_token"`
+	ReadBytesPerS         Throughput     `json:"read_bytes_per_s"`
+	ReadBytesAreMinimum   bool           `json:"read_bytes_are_minimum"`
+	KernelReadBytes       *int64         `json:"kernel_read_bytes"`
+	KernelDecodeReadBytes *int64         `json:"kernel_decode_read_bytes"`
+	DirectReadBytes       *int64         `json:"direct_read_bytes"`
+	ForeignReadBytes      *int64         `json:"foreign_read_bytes"`
+	UnattributedReadBytes *int64         `json:"unattributed_read_bytes"`
+	SamplePeriod          *time.Duration `json:"sample_period_ns"`
+	LostEvents            *int64         `json:"lost_events"`
 
 	ExpertRequests *int64   `json:"expert_requests"`
 	ExpertHits     *int64   `json:"expert_hits"`
