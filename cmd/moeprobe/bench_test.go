@@ -32,7 +32,7 @@ func reportRatios(b *testing.B, name string, ratios []float64) {
 	for _, ratio := range ratios {
 		squares += math.Pow(math.Log(ratio)-mean, 2)
 	}
-	student := 1.96 + 2.4/(n-1) + 3/math.Pow(n-1, 2) // within 0.01 from 6 pairs on
+	student := 1.96 + 2.4/(n-1) + 3/(n-1)/(n-1) // within 0.01 from 6 pairs on
 	margin := student * math.Sqrt(squares/(n-1)/n)
 	b.ReportMetric(100*math.Expm1(mean), name+"-%")
 	b.ReportMetric(100*math.Expm1(mean-margin), name+"-low-%")

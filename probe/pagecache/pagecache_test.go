@@ -98,11 +98,11 @@ func engine(how, path string, offset, size int64) *exec.Cmd {
 }
 
 // cold returns a file that is not cached. $PAGECACHE_FILE names one that exists.
-func cold(t testing.TB, size int) (string, *Files) {
+func cold(t testing.TB) (string, *Files) {
 	path := os.Getenv("PAGECACHE_FILE")
 	if path == "" {
 		path = filepath.Join(testenv.DiskDir(t), "model")
-		check(t, os.WriteFile(path, bytes.Repeat([]byte{1}, size), 0o644))
+		check(t, os.WriteFile(path, bytes.Repeat([]byte{1}, fileBytes), 0o644))
 	}
 	files, err := Open([]string{path})
 	check(t, err)
@@ -165,7 +165,7 @@ func TestProbesSeeExactlyThePagesReadAndEvicted(t *testing.T) {
 		"sample": func(_ *testing.T, files *Files) Watcher { return Sample(files) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			path, files := cold(t, fileBytes)
+			path, files := cold(t)
 			events := watch(t, start(t, files), func() { check(t, engine("exact", path, 3*mib, mib).Run()) })
 			wantExactly(t, events, event.PageRead, 3*mib, mib)
 			events = watch(t, start(t, files), func() {
@@ -180,7 +180,7 @@ func TestProbesSeeExactlyThePagesReadAndEvicted(t *testing.T) {
 func TestTraceAgreesWithMincoreUnderReadAheadAndLargeFolios(t *testing.T) {
 	for _, how := range []string{"mapped", "huge", "buffered", "willneed"} {
 		t.Run(how, func(t *testing.T) {
-			path, files := cold(t, fileBytes)
+			path, files := cold(t)
 			events := watch(t, traced(t, files, 0), func() { check(t, engine(how, path, 2*mib, 8*mib).Run()) })
 			seen, ranges := covered(events, event.PageRead)
 			// mincore counts a page only once its read has finished.
@@ -206,7 +206,7 @@ func TestTraceAgreesWithMincoreUnderReadAheadAndLargeFolios(t *testing.T) {
 func TestTracePlacesDirectReads(t *testing.T) {
 	for _, how := range []string{"direct-pread", "direct-preadv", "direct-read"} {
 		t.Run(how, func(t *testing.T) {
-			path, files := cold(t, fileBytes)
+			path, files := cold(t)
 			events := watch(t, traced(t, files, 0), func() { check(t, engine(how, path, 5*mib, 2*mib).Run()) })
 			wantExactly(t, events, event.PageDirectRead, 5*mib, 2*mib)
 			wantExactly(t, events, event.PageRead, 0, 0)
@@ -218,7 +218,7 @@ func TestTracePlacesDirectReads(t *testing.T) {
 }
 
 func TestTraceSeesWaitsOnlyForPagesThatWereMissing(t *testing.T) {
-	path, files := cold(t, fileBytes)
+	path, files := cold(t)
 	for _, missing := range []bool{true, false} {
 		tracer := traced(t, files, 0)
 		began := event.Now()
@@ -241,7 +241,7 @@ func TestTraceSeesWaitsOnlyForPagesThatWereMissing(t *testing.T) {
 }
 
 func TestTraceTellsOtherProcessesAndFilesApart(t *testing.T) {
-	path, files := cold(t, fileBytes)
+	path, files := cold(t)
 	other := filepath.Join(testenv.DiskDir(t), "other")
 	events := watch(t, traced(t, files, 0), func() {
 		check(t, read("exact", path, 0, mib))
@@ -252,7 +252,7 @@ func TestTraceTellsOtherProcessesAndFilesApart(t *testing.T) {
 }
 
 func TestTraceCountsWhatAFullRingLoses(t *testing.T) {
-	path, files := cold(t, fileBytes)
+	path, files := cold(t)
 	events := watch(t, traced(t, files, uint32(pageSize)), func() { check(t, engine("exact", path, 0, 1024*pageSize).Run()) })
 	var lost int
 	for _, loss := range testenv.Only[*event.Loss](events) {
@@ -267,7 +267,7 @@ func TestTraceCountsWhatAFullRingLoses(t *testing.T) {
 }
 
 func TestEvictReportsPagesThatAreHeld(t *testing.T) {
-	_, files := cold(t, fileBytes)
+	_, files := cold(t)
 	held, err := unix.Mmap(int(files.files[0].Fd()), 0, 4*mib, unix.PROT_READ, unix.MAP_SHARED|unix.MAP_POPULATE)
 	check(t, err)
 	defer func() { _ = unix.Munmap(held) }()
@@ -279,7 +279,7 @@ func TestEvictReportsPagesThatAreHeld(t *testing.T) {
 func TestAFileOfAnotherUserIsNotTakenForCached(t *testing.T) {
 	path := cmp.Or(os.Getenv("UNOWNED"), "/etc/passwd")
 	if os.Geteuid() == 0 && os.Getenv("UNOWNED") == "" {
-		path, _ = cold(t, fileBytes)
+		path, _ = cold(t)
 		check(t, os.Chown(path, 4242, 4242))
 		// Without these two capabilities, root is like any user.
 		command := exec.Command(testenv.Program(t, "setpriv"), "--bounding-set=-fowner,-dac_override", os.Args[0], "-test.run", t.Name())

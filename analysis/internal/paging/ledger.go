@@ -244,9 +244,10 @@ func (l *ledger) page(pages *event.Pages) {
 		l.pass.bytes += total
 		l.measureThroughput(pages.Time, total)
 	}
-	if op == event.PageDirectRead {
+	switch op {
+	case event.PageDirectRead:
 		l.directBytes += total
-	} else if op == event.PageForeignRead {
+	case event.PageForeignRead:
 		l.foreignBytes += total
 	}
 }
@@ -261,7 +262,6 @@ func (l *ledger) changeResidency(index int, op event.PageOp, bytes int64) {
 		if wasWhole && !l.whole(index) && l.name(index) != nil {
 			l.pass.evictions++
 		}
-	case event.PageDirectRead:
 	}
 }
 

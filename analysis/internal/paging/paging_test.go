@@ -58,9 +58,9 @@ func (s *scene) pages(at event.Time, op event.PageOp, offset, size int64) {
 	s.Events.Add(&event.Pages{Header: event.Header{Time: at}, Op: op, Offset: offset, Size: size})
 }
 
-func (s *scene) expert(at event.Time, op event.PageOp, expert int64) {
-	s.pages(at, op, upStart+expert*sliceBytes, sliceBytes)
-	s.pages(at, op, downStart+expert*sliceBytes, sliceBytes)
+func (s *scene) readExpert(at event.Time, expert int64) {
+	s.pages(at, event.PageRead, upStart+expert*sliceBytes, sliceBytes)
+	s.pages(at, event.PageRead, downStart+expert*sliceBytes, sliceBytes)
 }
 
 func (s *scene) analysed(t *testing.T) *Result {
@@ -88,10 +88,10 @@ func warned(r *Result, code string) bool {
 // usual loads expert 0, and then has a hit, a first use, and a miss after an eviction.
 func usual() *scene {
 	s := newScene()
-	s.expert(1*ms, event.PageRead, 0)
+	s.readExpert(1*ms, 0)
 	s.pass(10*ms, event.PhasePrefill, 0, 0)
 	s.pass(20*ms, event.PhaseDecode, 1)
-	s.expert(22*ms, event.PageRead, 1)
+	s.readExpert(22*ms, 1)
 	s.pages(23*ms, event.PageEvicted, upStart, 100)
 	s.pages(24*ms, event.PageRead, downStart+3*sliceBytes+9000, 8192) // expert 3, then dense, then past the end
 	s.pass(30*ms, event.PhaseDecode, 0, 1)
@@ -127,10 +127,10 @@ func TestAPlantedStallIsAUnionOverThreadsAndNamesItsExpert(t *testing.T) {
 func TestWarmupCountsAsLoadAndAnUnfinishedPassAsNeitherPhase(t *testing.T) {
 	s := newScene()
 	s.pass(0, event.PhaseWarmup, 0, 1, 2, 3)
-	s.expert(2*ms, event.PageRead, 0)
+	s.readExpert(2*ms, 0)
 	s.pass(10*ms, event.PhaseDecode, 0)
 	s.pass(20*ms, event.PhaseDecode, 1).Unfinished = true
-	s.expert(22*ms, event.PageRead, 1)
+	s.readExpert(22*ms, 1)
 	r := s.analysed(t)
 	same(t, "bytes", r.ReadBytes, ReadBytes{Total: n(40000), Load: n(20000), Prefill: n(0), Decode: n(0), Other: n(20000)})
 	same(t, "tokens and requests", []*int64{r.DecodeTokens, r.ExpertRequests}, []*int64{n(1), n(1)})
