@@ -1,8 +1,10 @@
 // Package harness runs engines. Its subpackages are the jobs; this one holds
-// what a program must do before it calls any of them.
+// what a program that calls them must do itself.
 package harness
 
 import (
+	"os"
+
 	"github.com/moeprobe/moeprobe/harness/internal/invoker"
 	"github.com/moeprobe/moeprobe/harness/internal/launcher"
 )
@@ -12,4 +14,11 @@ import (
 func RunIfHelper() {
 	launcher.RunIfHelper()
 	invoker.RunIfHelper()
+}
+
+// GiveToInvoker makes a new file the property of the user who called sudo, if one did.
+func GiveToInvoker(file *os.File) {
+	if user, err := launcher.InvokingUser(); err == nil && user != nil {
+		_ = file.Chown(user.UID, user.GID) // file systems without owners refuse, and need no change
+	}
 }

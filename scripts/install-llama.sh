@@ -13,8 +13,10 @@ for installer in micromamba mamba conda; do
     if command -v "$installer" >/dev/null; then
         echo "Installing llama.cpp from conda-forge into $folder with $installer" >&2
         mkdir -p "$(dirname "$folder")"
-        # An installer refuses the remains of an interrupted try.
-        rm -rf "$folder"
+        # An installer refuses the remains of an interrupted try. Only our own are removed.
+        if [[ $(realpath -m "$folder") == "$(realpath "$(dirname "$0")/..")"/.tools/* ]]; then
+            rm -rf "$folder"
+        fi
         exec "$installer" create --yes --quiet --prefix "$(realpath -m "$folder")" \
             --override-channels --channel conda-forge "llama.cpp=$build=cpu*" >&2
     fi

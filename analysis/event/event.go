@@ -31,6 +31,14 @@ const (
 	KindLoss
 	KindNotice
 	KindScan
+	KindWork
+	KindLaunch
+	KindRange
+	KindWorker
+	KindDevice
+	KindTelemetry
+	KindWindow
+	KindRouter
 )
 
 // Event is a pointer to one of this package's event types.
@@ -161,8 +169,9 @@ type Timing struct {
 // Loss counts events that a collector had to drop.
 type Loss struct {
 	Header
-	Of    Kind
-	Count int64
+	Of     Kind
+	Count  int64
+	Reason string // in a few words, the same for all losses of one cause; "" for a full buffer
 }
 
 // Notice is something that the user should know about the run.

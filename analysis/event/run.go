@@ -13,6 +13,7 @@ type Run struct {
 	WallStart time.Time `json:"wall_start"`
 	Model     *Model    `json:"model,omitempty"`
 	Offload   *Offload  `json:"offload,omitempty"`
+	Trace     *Trace    `json:"trace,omitempty"`
 	// End is nil if the source stops before the run does.
 	End *End `json:"-"`
 }

@@ -12,9 +12,33 @@ import (
 // table gathers the events of one kind until they are written as a section.
 type table struct {
 	width   int
+	deltas  uint32
+	names   nameList
 	numbers []int64
 	bytes   []byte
 	rows    []tableRow
+}
+
+// nameList is the distinct names of a section. The first is always the empty one.
+type nameList struct {
+	list  []string
+	index map[string]int
+	bytes int
+}
+
+func (n *nameList) indexOf(name string) int {
+	if name == "" {
+		return 0
+	}
+	index, known := n.index[name]
+	if !known {
+		if n.index == nil {
+			n.index = map[string]int{}
+		}
+		n.list, n.bytes = append(n.list, name), n.bytes+len(name)
+		index, n.index[name] = len(n.list), len(n.list)
+	}
+	return index
 }
 
 type tableRow struct {
@@ -23,15 +47,19 @@ type tableRow struct {
 	bytesFrom, bytesTo int32
 }
 
-func (t *table) add(r *row) {
-	from := len(t.bytes)
-	t.width = r.count
+// add takes an event apart in r, and returns how many bytes the table grew by.
+func (t *table) add(e event.Event, r *row) int {
+	from, nameBytes := len(t.bytes), t.names.bytes
+	r.bytes, r.names = r.bytes[:0], &t.names
+	r.transfer(e)
+	t.width, t.deltas = r.count, r.deltas
 	if len(t.rows) == cap(t.rows) { // doubling copies far less than append's growth does
 		t.rows, t.numbers = slices.Grow(t.rows, len(t.rows)), slices.Grow(t.numbers, len(t.numbers))
 	}
 	t.numbers = append(t.numbers, r.numbers[:r.count]...)
 	t.bytes = append(t.bytes, r.bytes...)
 	t.rows = append(t.rows, tableRow{r.numbers[columnTime], int32(len(t.rows)), int32(from), int32(len(t.bytes))})
+	return 8*r.count + len(r.bytes) + t.names.bytes - nameBytes
 }
 
 // drain appends the rows to out as columns in time order, and empties the table.
@@ -50,7 +78,7 @@ func (t *table) drain(out []byte, scratch *[]byte) ([]byte, event.Time) {
 		for _, r := range t.rows {
 			value := t.numbers[int(r.index)*t.width+i]
 			column = binary.AppendVarint(column, value-base)
-			if i < headerColumns {
+			if t.deltas>>i&1 == 1 {
 				base = value
 			}
 		}
@@ -61,7 +89,12 @@ func (t *table) drain(out []byte, scratch *[]byte) ([]byte, event.Time) {
 		column = append(column, t.bytes[r.bytesFrom:r.bytesTo]...)
 	}
 	out = appendBlock(binary.AppendUvarint(out, columnBytes), column)
-	*scratch = column
+	column = column[:0]
+	for _, name := range t.names.list {
+		column = appendBlock(column, []byte(name))
+	}
+	out = appendBlock(binary.AppendUvarint(out, columnNames), column)
+	*scratch, t.names = column, nameList{}
 
 	first := event.Time(t.rows[0].time)
 	t.numbers, t.bytes, t.rows = t.numbers[:0], t.bytes[:0], t.rows[:0]
@@ -77,12 +110,15 @@ type cursor struct {
 	order   int // breaks ties in time
 	size    int
 	left    uint64
-	columns [maxNumbers][]byte
+	columns [][]byte
 	row     row
 }
 
 func newCursor(e event.Event, section []byte) (*cursor, error) {
-	c := &cursor{event: e, size: len(section), row: row{reading: true}}
+	shape := row{names: new(nameList)}
+	shape.transfer(e)
+	c := &cursor{event: e, size: len(section), columns: make([][]byte, shape.count)}
+	c.row = row{reading: true, deltas: shape.deltas, names: &nameList{list: []string{""}}}
 	var ok bool
 	if c.left, ok = takeUvarint(&section); !ok {
 		return nil, errMalformed
@@ -95,6 +131,13 @@ func newCursor(e event.Event, section []byte) (*cursor, error) {
 		}
 		if id == columnBytes {
 			c.row.bytes = column
+		}
+		for id == columnNames && len(column) > 0 {
+			name, ok := takeBlock(&column)
+			if !ok || len(name) == 0 {
+				return nil, errMalformed
+			}
+			c.row.names.list = append(c.row.names.list, string(name))
 		}
 		for i := range c.columns {
 			if uint64(columnOf(i)) == id {
@@ -114,7 +157,7 @@ func (c *cursor) next() (bool, error) {
 		return false, nil
 	}
 	c.left--
-	for i, column := range &c.columns {
+	for i, column := range c.columns {
 		if column == nil {
 			continue
 		}
@@ -123,7 +166,7 @@ func (c *cursor) next() (bool, error) {
 			return false, errMalformed
 		}
 		c.columns[i] = column[size:]
-		if i < headerColumns {
+		if c.row.deltas>>i&1 == 1 {
 			value += c.row.numbers[i]
 		}
 		c.row.numbers[i] = value

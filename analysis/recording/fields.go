@@ -14,10 +14,11 @@ const (
 	columnStep
 	headerColumns
 
+	columnNames      = 6
 	columnBytes      = 7
 	firstFieldColumn = 8
 
-	maxNumbers = headerColumns + 8
+	maxNumbers = headerColumns + 20
 )
 
 // row is one event taken apart. Strings and lists put their length among the
@@ -25,7 +26,10 @@ const (
 type row struct {
 	numbers [maxNumbers]int64
 	count   int
+	// deltas has a bit for each number that is stored as a difference from the row before.
+	deltas  uint32
 	bytes   []byte
+	names   *nameList
 	reading bool
 	broken  bool
 }
@@ -33,11 +37,11 @@ type row struct {
 // transfer copies an event to the row, or the row to the event if it is being
 // read. It is the one definition of each kind's columns: add new ones at the end.
 func (r *row) transfer(e event.Event) {
-	r.count = 0
+	r.count, r.deltas = 0, 0
 	head := e.Head()
-	number(r, &head.Time)
-	number(r, &head.Process)
-	number(r, &head.Step)
+	delta(r, &head.Time)
+	delta(r, &head.Process)
+	delta(r, &head.Step)
 	switch e := e.(type) {
 	case *event.Pages:
 		number(r, &e.Op)
@@ -76,9 +80,63 @@ func (r *row) transfer(e event.Event) {
 	case *event.Loss:
 		number(r, &e.Of)
 		number(r, &e.Count)
+		r.text(&e.Reason)
 	case *event.Notice:
 		r.text(&e.Code)
 		r.text(&e.Message)
+	default:
+		r.transferGPU(e)
+	}
+}
+
+func (r *row) transferGPU(e event.Event) {
+	switch e := e.(type) {
+	case *event.Work:
+		number(r, &e.Duration)
+		number(r, &e.Op)
+		number(r, &e.Device)
+		number(r, &e.Stream)
+		r.name(&e.Name)
+		delta(r, &e.Correlation)
+		number(r, &e.Graph)
+		delta(r, &e.GraphNode)
+		for i := range e.Grid {
+			number(r, &e.Grid[i])
+			number(r, &e.Block[i])
+		}
+		number(r, &e.Bytes)
+	case *event.Launch:
+		number(r, &e.Duration)
+		delta(r, &e.Thread)
+		delta(r, &e.Correlation)
+		r.flag(&e.Graph)
+	case *event.Range:
+		number(r, &e.Duration)
+		delta(r, &e.Thread)
+		r.name(&e.Name)
+	case *event.Worker:
+		number(r, &e.Rank)
+		number(r, &e.Ranks)
+		r.text(&e.Host)
+		r.text(&e.Collector)
+	case *event.Device:
+		number(r, &e.Device)
+		r.text(&e.Name)
+		r.text(&e.UUID)
+	case *event.Telemetry:
+		r.name(&e.UUID)
+		for _, field := range []*int64{
+			&e.BusyPercent, &e.MemoryBusyPercent, &e.MemoryUsedBytes, &e.PowerMilliwatts, &e.EnergyMillijoules,
+			&e.SMClockMHz, &e.MemoryClockMHz, &e.ThrottleReasons, &e.PCIeSentBytesPerS, &e.PCIeReceivedBytesPerS,
+		} {
+			number(r, field)
+		}
+	case *event.Window:
+		r.flag(&e.Open)
+	case *event.Router:
+		number(r, &e.Block)
+		number(r, &e.Experts)
+		r.text(&e.Name)
 	}
 }
 
@@ -105,6 +163,22 @@ func newEvent(kind event.Kind) event.Event {
 		return new(event.Notice)
 	case event.KindScan:
 		return new(event.Scan)
+	case event.KindWork:
+		return new(event.Work)
+	case event.KindLaunch:
+		return new(event.Launch)
+	case event.KindRange:
+		return new(event.Range)
+	case event.KindWorker:
+		return new(event.Worker)
+	case event.KindDevice:
+		return new(event.Device)
+	case event.KindTelemetry:
+		return new(event.Telemetry)
+	case event.KindWindow:
+		return new(event.Window)
+	case event.KindRouter:
+		return new(event.Router)
 	}
 	return nil
 }
@@ -116,6 +190,27 @@ func number[T ~uint8 | ~int | ~int32 | ~int64](r *row, value *T) {
 		r.numbers[r.count] = int64(*value)
 	}
 	r.count++
+}
+
+func delta[T ~int32 | ~int64](r *row, value *T) {
+	r.deltas |= 1 << r.count
+	number(r, value)
+}
+
+// name transfers a text that repeats, as an index into the section's names.
+func (r *row) name(value *string) {
+	var index int
+	if !r.reading {
+		index = r.names.indexOf(*value)
+	}
+	number(r, &index)
+	switch {
+	case !r.reading:
+	case index >= 0 && index < len(r.names.list):
+		*value = r.names.list[index]
+	default:
+		r.broken = true
+	}
 }
 
 func (r *row) flag(value *bool) {

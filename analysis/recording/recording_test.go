@@ -72,6 +72,8 @@ var anyEvent = rapid.Custom(func(t *rapid.T) event.Event {
 	return rapid.OneOf(
 		of[event.Pages](), of[event.Wait](), of[event.Step](), of[event.Routing](), of[event.Placement](),
 		of[event.Memory](), of[event.Timing](), of[event.Loss](), of[event.Notice](), of[event.Scan](),
+		of[event.Work](), of[event.Launch](), of[event.Range](), of[event.Worker](), of[event.Device](),
+		of[event.Telemetry](), of[event.Window](), of[event.Router](),
 	).Draw(t, "event")
 })
 
@@ -88,6 +90,10 @@ func fill(t *rapid.T, v reflect.Value) {
 	case reflect.Struct:
 		for i := range v.NumField() {
 			fill(t, v.Field(i))
+		}
+	case reflect.Array:
+		for i := range v.Len() {
+			fill(t, v.Index(i))
 		}
 	case reflect.Bool:
 		v.SetBool(rapid.Bool().Draw(t, "flag"))
@@ -276,9 +282,7 @@ func FuzzReader(f *testing.F) {
 	routing := testenv.Events{&event.Routing{TopK: 2, Experts: []int32{1, 2}}, &event.Routing{}}
 	file := written(f, f.TempDir(), []testenv.Events{routing})
 	var rows table
-	var r row
-	r.transfer(routing[0])
-	rows.add(&r)
+	rows.add(routing[0], new(row))
 	section, _ := rows.drain(nil, new([]byte))
 	f.Add(file, section, uint8(event.KindRouting))
 	f.Add(file[:40], []byte{200, 200, 200, 1}, uint8(event.KindNotice))
@@ -291,8 +295,11 @@ func FuzzReader(f *testing.F) {
 			r.decoder.Close()
 		}
 		e := newEvent(event.Kind(kind))
+		if e == nil {
+			return
+		}
 		c, err := newCursor(e, section)
-		if e == nil || err != nil {
+		if err != nil {
 			return
 		}
 		for rows := 0; ; rows++ {

@@ -103,10 +103,7 @@ func (w *Writer) Add(e event.Event) {
 	if w.tables[kind] == nil {
 		w.tables[kind] = new(table)
 	}
-	w.row.bytes = w.row.bytes[:0]
-	w.row.transfer(e)
-	w.tables[kind].add(&w.row)
-	if w.held += 8*w.row.count + len(w.row.bytes); w.held >= spillBytes {
+	if w.held += w.tables[kind].add(e, &w.row); w.held >= spillBytes {
 		w.writeEvents()
 	}
 }

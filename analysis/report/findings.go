@@ -38,12 +38,16 @@ func findings(doc *document) []string {
 func speedFinding(l level) string {
 	speed, _ := l.speed()
 	if !known(speed) {
-		return l.phrase() + " no decoding was seen, so there is no speed to give. Generate at least two tokens."
+		return l.phrase() + " no decoding was timed, so there is no speed to give. Let the engine finish a reply of two tokens or more."
 	}
-	text := fmt.Sprintf("%s decoding runs at %s tok/s", l.phrase(), units.Number(speed))
+	work := "decoding"
+	if l.runs[0].Setup.Engine == "replay" {
+		work = "the replay"
+	}
+	text := fmt.Sprintf("%s %s runs at %s tok/s", l.phrase(), work, units.Number(speed))
 	bytes := l.median(bytesPerToken)
-	if l.minimum() || !known(bytes) {
-		bytes = l.median(kernelBytesPerToken)
+	if counted := l.median(kernelBytesPerToken); !known(bytes) || l.minimum() && counted > bytes {
+		bytes = counted
 	}
 	if bytes == 0 {
 		return text + " and reads nothing from the disk. Try a lower limit to see where it slows."
@@ -55,7 +59,7 @@ func speedFinding(l level) string {
 	case share >= 0.5:
 		return text + fmt.Sprintf("; %s of its time is spent waiting for the model's pages, so more RAM or a faster SSD would help most.", percent(share))
 	case known(share):
-		return text + fmt.Sprintf("; %s of its time is spent waiting for the model's pages, which bounds what more RAM or a faster SSD could give.", percent(share))
+		return text + fmt.Sprintf("; %s of its time is spent waiting for the model's pages, and a faster SSD could save no more than that.", percent(share))
 	}
 	return text + "."
 }

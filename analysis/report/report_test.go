@@ -51,6 +51,7 @@ func sweepText(t *testing.T, rows ...row) string {
 	check(t, err)
 	for _, r := range rows {
 		check(t, w.Begin(tracedRun(r.limit)))
+		w.Add(&event.Timing{Phase: event.PhasePrefill, Tokens: 2, Duration: time.Second})
 		w.Add(&event.Timing{Phase: event.PhaseDecode, Tokens: r.tokS, Duration: time.Second})
 		check(t, w.End(event.End{Status: r.status}))
 	}
@@ -63,14 +64,14 @@ func sweepText(t *testing.T, rows ...row) string {
 func TestRowsAndFindings(t *testing.T) {
 	const ok, gib = event.StatusOK, 1 << 30
 	for want, rows := range map[string][]row{
-		"1 GiB ok 3 5.00 (4.00-9.00)":                        {{gib, ok, 9}, {gib, ok, 4}, {gib, ok, 5}},
-		"1 GiB ok 1 4.00 - - 0 - - 1 GiB oom 1 - ":           {{gib, ok, 4}, {gib, event.StatusOOM, 0}},
-		"At 1 GiB the engine was killed for lack of memory":  {{gib, event.StatusOOM, 0}},
-		"4.0 times the speed at 1 GiB. 2 GiB already gives":  {{0, ok, 20}, {2 * gib, ok, 19}, {gib, ok, 5}},
-		"A single run has no measure of its noise":           {{gib, ok, 5}, {0, ok, 20}},
-		"The speeds at 1 GiB and with no limit overlap":      {{gib, ok, 5}, {0, ok, 6}, {gib, ok, 7}, {0, ok, 8}},
-		"no decoding was seen, so there is no speed to give": {{gib, ok, 0}},
-		"The recording holds no run":                         {},
+		"1 GiB ok 3 5.00 (4.00-9.00)":                         {{gib, ok, 9}, {gib, ok, 4}, {gib, ok, 5}},
+		"1 GiB ok 1 4.00 - - 0 - - 1 GiB oom 1 - ":            {{gib, ok, 4}, {gib, event.StatusOOM, 0}},
+		"At 1 GiB the engine was killed for lack of memory":   {{gib, event.StatusOOM, 0}},
+		"4.0 times the speed at 1 GiB. 2 GiB already gives":   {{0, ok, 20}, {2 * gib, ok, 19}, {gib, ok, 5}},
+		"A single run has no measure of its noise":            {{gib, ok, 5}, {0, ok, 20}},
+		"The speeds at 1 GiB and with no limit overlap":       {{gib, ok, 5}, {0, ok, 6}, {gib, ok, 7}, {0, ok, 8}},
+		"no decoding was timed, so there is no speed to give": {{gib, ok, 0}},
+		"The recording holds no run":                          {},
 	} {
 		if text := sweepText(t, rows...); !strings.Contains(text, want) {
 			t.Errorf("want %q in %s", want, text)
@@ -79,13 +80,18 @@ func TestRowsAndFindings(t *testing.T) {
 }
 
 func TestEveryJSONNameAndWarningCodeIsDocumented(t *testing.T) {
-	manual, err := os.ReadFile(filepath.Join(testenv.Repo(), "docs", "json.md"))
-	check(t, err)
+	var manual []byte
+	pages, _ := filepath.Glob(filepath.Join(testenv.Repo(), "docs", "*.md"))
+	for _, page := range pages {
+		text, err := os.ReadFile(page)
+		check(t, err)
+		manual = append(manual, text...)
+	}
 	var printed bytes.Buffer
 	sample := filepath.Join(testenv.Repo(), "testdata", "format-1.moe")
 	check(t, Write(&printed, []string{sample, sample}, Options{JSON: true}))
 	names := regexp.MustCompile(`(?m)^ *"(\w+)":`).FindAllStringSubmatch(printed.String(), -1)
-	for _, pattern := range []string{"analysis/internal/paging", "analysis/report", "harness/offload", "harness/internal/*", "cgo/shim"} {
+	for _, pattern := range []string{"analysis/internal/*", "analysis/report", "harness/*", "harness/internal/*", "cgo/*"} {
 		sources, _ := filepath.Glob(filepath.Join(testenv.Repo(), pattern, "*.go"))
 		for _, source := range sources {
 			text, err := os.ReadFile(source)
@@ -96,7 +102,7 @@ func TestEveryJSONNameAndWarningCodeIsDocumented(t *testing.T) {
 	seen := map[string]bool{}
 	for _, name := range names {
 		if !seen[name[1]] && !regexp.MustCompile("[`.]"+name[1]+"[`.[]").Match(manual) {
-			t.Errorf("docs/json.md lacks %s", name[1])
+			t.Errorf("the manual lacks %s", name[1])
 		}
 		seen[name[1]] = true
 	}

@@ -88,7 +88,7 @@ func (p *page) sweepTable(all []level) {
 	}) {
 		columns = append(columns, median("by kernel", megabytes, kernelBytesPerToken))
 	}
-	p.levelTable("Decode", all, append(columns,
+	p.levelTable("Decode, with evictions and memory over the whole run", all, append(columns,
 		median("hit rate", percent, decodeHitRate),
 		median("evictions", count, func(r *paging.Result) float64 { return value(r.Evictions) }),
 		median("peak RSS", memory, func(r *paging.Result) float64 { return value(r.PeakRSSBytes) }),

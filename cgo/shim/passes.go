@@ -10,6 +10,10 @@ import (
 // startupTokens is the size of llama.cpp's warm-up and of its server's self-test.
 const startupTokens = 2
 
+// maxSkippedLayers allows for a model's own draft layers, which its passes leave
+// out, and for a last layer with no token to route.
+const maxSkippedLayers = 4
+
 // passes assembles the shim's records into steps of one model.
 type passes struct {
 	experts    map[int32]int32 // by block
@@ -93,7 +97,7 @@ func (p *passes) end(id int32, end ending, sink event.Sink) {
 	}
 	t.open = false
 	stated := t.step.Phase != 0
-	if !p.fits(t, stated, sink) {
+	if !p.fits(t, stated, !end.failed, sink) {
 		if !end.failed {
 			p.strangers++
 		}
@@ -127,8 +131,11 @@ func (p *passes) end(id int32, end ending, sink event.Sink) {
 }
 
 // fits says whether a pass ran the model, and not a draft, an encoder or a cache shift.
-func (p *passes) fits(t *thread, stated bool, sink event.Sink) bool {
+func (p *passes) fits(t *thread, stated, finished bool, sink event.Sink) bool {
 	if !stated && (len(t.routing) == 0 || t.routing[0].Block != p.firstBlock) {
+		return false
+	}
+	if !stated && finished && len(t.routing)+maxSkippedLayers < len(p.experts) {
 		return false
 	}
 	for _, routing := range t.routing {

@@ -108,3 +108,14 @@ func TestPhases(t *testing.T) {
 		}
 	}
 }
+
+func TestAShallowerDraftModelIsLeftOut(t *testing.T) {
+	deep := new(event.Model)
+	for block := range 8 {
+		deep.Tensors = append(deep.Tensors, event.Tensor{Block: block + 1, Role: event.RoleExpert, Slices: 8})
+	}
+	d := &driver{passes: newPasses(deep)}
+	if d.call(span{0, 0, 5, 1}).pass(5, 1); len(d.events) != 0 {
+		t.Errorf("a pass through two of eight layers gave %s", describe(d.events))
+	}
+}

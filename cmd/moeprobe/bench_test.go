@@ -72,7 +72,9 @@ func BenchmarkAccuracy(b *testing.B) {
 				run := w.offload(b, "--mem", limit, "--llama", bin, "-n", "32", "--probe", probe).Offload.Runs[0]
 				b.ReportMetric(100*float64(run.KernelReadBytes-*run.ReadBytes.Total)/float64(run.KernelReadBytes), "missed-%")
 				b.ReportMetric(float64(*run.LostEvents), "lost")
-				if probe == "sample" {
+				if probe == "ebpf" {
+					wantAccounted(b, run)
+				} else {
 					b.ReportMetric(float64(run.DecodeNS/run.DecodeTokens)/run.SamplePeriodNS, "looks/token")
 				}
 				if run.DecodeHitRate != nil {
@@ -98,7 +100,9 @@ func BenchmarkOwnMemory(b *testing.B) {
 				}
 				must(fmt.Sscan(rest, &peakKiB))
 			}
-			p.finish(b, 0)
+			if p.finish(b, 0); peakKiB*1024 > 150e6 {
+				b.Errorf("moeprobe held %.0f KiB, over its target of 150 MB", peakKiB)
+			}
 			b.ReportMetric(peakKiB*1024/1e6, "peak-MB")
 			b.ReportMetric(float64(must(os.Stat(w.recording)).Size())/1e6, "recording-MB")
 		})

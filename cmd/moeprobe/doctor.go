@@ -1,6 +1,9 @@
 package main
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/urfave/cli/v2"
 
 	"github.com/moeprobe/moeprobe/harness/doctor"
@@ -20,6 +23,11 @@ func doctorCommand() *cli.Command {
 		Action: func(c *cli.Context) error {
 			if err := noArguments(c); err != nil {
 				return err
+			}
+			for _, name := range c.StringSlice("require") {
+				if !slices.Contains(doctor.Checks(), name) {
+					return usagef("--require must be one of %s, not %q", strings.Join(doctor.Checks(), ", "), name)
+				}
 			}
 			return doctor.Write(c.Context, c.App.Writer, doctor.Options{
 				Model: c.String("model"), Llama: c.String("llama"), Cgroup: c.String("cgroup"),

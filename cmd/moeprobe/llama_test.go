@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 
 	"github.com/moeprobe/moeprobe/internal/testenv"
@@ -44,7 +45,8 @@ func TestTextIsTheSameWithAndWithoutMoeprobe(t *testing.T) {
 	onEachBuild(t, func(t *testing.T, bin string) {
 		w := newWorkspace(t, 3, 48, 4, 128, 96)
 		const prompt = "fifteen letters" // 17 tokens, so the last pass of prefill has one
-		doc := w.offload(t, "--mem", "max", "--llama", bin, "-p", prompt, "-n", "65", "--seed", "7", "--ubatch", "8", "--threads", "2")
+		args := []string{"--mem", "max", "--llama", bin, "-p", prompt, "-n", "65", "--seed", "7", "--ubatch", "8", "--threads", "2"}
+		doc := w.offload(t, args...)
 		alone := must(exec.Command(completion(bin), "-m", w.model, "-p", prompt, "-n", "65", "--seed", "7", "-ub", "8", "-t", "2",
 			"-c", "256", "--no-repack", "--no-warmup", "-no-cnv", "--ignore-eos", "--no-display-prompt", "-ngl", "0").Output())
 		run := doc.Offload.Runs[0]
@@ -60,9 +62,13 @@ func TestTextIsTheSameWithAndWithoutMoeprobe(t *testing.T) {
 				t.Errorf("layer %d used only %d of 48 experts", layer.Layer, used)
 			}
 		}
-		stored := string(moeprobe(t, "report", "--json", w.recording))
-		if strings.Contains(stored, prompt) || strings.Contains(stored, string(alone[:40])) {
-			t.Error("the recording holds the prompt or the text")
+		for _, kept := range []bool{false, true} {
+			if kept {
+				w.offload(t, append(args, "--keep-text")...)
+			}
+			if stored := w.stored(); strings.Contains(stored, prompt) != kept || strings.Contains(stored, string(alone[:40])) != kept {
+				t.Errorf("with --keep-text=%v the recording holds %s", kept, stored)
+			}
 		}
 	})
 }
@@ -140,16 +146,15 @@ func TestAServerIsRecordedUntilCtrlC(t *testing.T) {
 		both.Go(func() { complete("other one") })
 		both.Go(func() { complete("third one") })
 		both.Wait()
-		_ = p.Process.Signal(os.Interrupt)
+		_ = syscall.Kill(-p.Process.Pid, syscall.SIGINT)
 
-		printed := p.finish(t, 0)
-		doc := parse(t, printed)
+		doc := parse(t, p.finish(t, 0))
 		// Each request has 11 prompt tokens and 19 passes. Those of one may share a pass with another's prompt.
 		run := doc.Offload.Runs[0]
-		if run.Status != "ok" || !doc.Complete || doc.Routing.Tokens != 3*(11+19) || run.DecodeTokens < 3*19-2 || run.DecodeTokens > 3*19 || run.DecodeTokS == nil {
+		if run.Status != "ok" || run.ExitCode != 0 || !doc.Complete || doc.Routing.Tokens != 3*(11+19) || run.DecodeTokens < 3*19-2 || run.DecodeTokens > 3*19 || run.DecodeTokS == nil {
 			t.Errorf("%d tokens in %v", doc.Routing.Tokens, run)
 		}
-		if doc.warning("warmup") == "" || doc.warning("repack") == "" || bytes.Contains(printed, []byte("sesame")) {
+		if doc.warning("warmup") == "" || doc.warning("repack") == "" || strings.Contains(w.stored(), "sesame") {
 			t.Errorf("warnings %v, or the key was kept", doc.Warnings)
 		}
 	})
@@ -186,6 +191,14 @@ func TestReadsAreChargedWhereTheShimCannotReach(t *testing.T) {
 	if !strings.Contains(doc.warning("routing_missing"), "static build") || doc.Routing != nil || run.DecodeHitRate != nil ||
 		run.DecodeReadBytes.Routed != nil || run.DecodeTokens != 7 || run.Layers[1].ExpertRunBytes[3] != expertBytes {
 		t.Errorf("got %v, %v, %v", run, run.Layers, doc.Warnings)
+	}
+}
+
+func TestADurationStillGivesLlamasSpeed(t *testing.T) {
+	bin := filepath.Dir(testenv.Llama(t, "llama-server"))
+	doc := newWorkspace(t, 8, 8, 8, 512, 512).offload(t, "--mem", "max", "--llama", bin, "-p", "go", "-n", "8000", "--threads", "1", "--duration", "4s", "--probe", "off")
+	if run := doc.Offload.Runs[0]; run.Status != "ok" || run.DecodeTokS == nil || run.DecodeTokens >= 7999 || run.OutputSHA256 != "" {
+		t.Errorf("got %v", run)
 	}
 }
 

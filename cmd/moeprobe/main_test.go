@@ -11,10 +11,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/recording"
 	"github.com/moeprobe/moeprobe/harness"
 	"github.com/moeprobe/moeprobe/internal/testenv"
 )
@@ -31,6 +34,7 @@ func TestScripts(t *testing.T) {
 		Dir:         filepath.Join(testenv.Repo(), "testdata", "script"),
 		WorkdirRoot: testenv.DiskDir(t),
 		Setup: func(env *testscript.Env) error {
+			env.Setenv("HOME", env.WorkDir)
 			env.Setenv("TESTDATA", filepath.Join(testenv.Repo(), "testdata"))
 			return nil
 		},
@@ -76,6 +80,7 @@ type offloadRun struct {
 	Repeat         int      `json:"repeat"`
 	Probe          string   `json:"probe"`
 	Status         string   `json:"status"`
+	ExitCode       int      `json:"exit_code"`
 	Reason         string   `json:"reason"`
 	PrefillTokens  int64    `json:"prefill_tokens"`
 	DecodeTokS     *float64 `json:"decode_tok_s"`
@@ -153,6 +158,7 @@ type process struct {
 func start(t testing.TB, args ...string) *process {
 	t.Helper()
 	p := &process{Cmd: exec.CommandContext(t.Context(), "moeprobe", args...)}
+	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // so that a test can press Ctrl-C
 	p.Stdout, p.Stderr = &p.stdout, &p.stderr
 	if err := p.Start(); err != nil {
 		t.Fatal(err)
@@ -211,6 +217,18 @@ func (w workspace) offload(t testing.TB, args ...string) *document {
 func (w workspace) report(t testing.TB) *document {
 	t.Helper()
 	return parse(t, moeprobe(t, "report", w.recording, "--json"))
+}
+
+// stored returns all the text in the recording.
+func (w workspace) stored() string {
+	source := must(recording.Open(w.recording))
+	defer func() { _ = source.Close() }()
+	var text strings.Builder
+	for i, run := range source.Runs() {
+		fmt.Fprintf(&text, "%s %s %s", must(json.Marshal(run)), must(json.Marshal(run.End)), run.End.Output)
+		_ = source.Scan(i, func(e event.Event) { fmt.Fprint(&text, e) }, event.KindNotice)
+	}
+	return text.String()
 }
 
 func writeFile(t testing.TB, path, content string) string {

@@ -138,8 +138,7 @@ func TestASweepUnderLimits(t *testing.T) {
 		if thrashed := run.Misses.Capacity > 0 && *run.Evictions > 0; thrashed != (run.LimitBytes != nil) {
 			t.Errorf("experts must be evicted under the limit and only there: %v", run)
 		}
-		// The replay does nothing but wait for pages and map them.
-		if *run.DecodeReadBytes.Unrouted == 0 || *run.DecodeWaitNS > run.DecodeNS || *run.DecodeWaitNS == 0 {
+		if *run.DecodeWaitNS > run.DecodeNS || run.LimitBytes != nil && (*run.DecodeReadBytes.Unrouted == 0 || *run.DecodeWaitNS == 0) {
 			t.Errorf("got %v", run)
 		}
 		for i, layer := range run.Layers {

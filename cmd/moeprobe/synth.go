@@ -14,6 +14,7 @@ import (
 
 	"github.com/moeprobe/moeprobe/analysis/synth"
 	"github.com/moeprobe/moeprobe/analysis/units"
+	"github.com/moeprobe/moeprobe/harness"
 )
 
 const tracePrefillTokens = 16
@@ -77,6 +78,7 @@ func writeWhole(path string, write func(io.Writer) error) error {
 	partial := path + ".partial"
 	file, err := os.Create(partial)
 	if err == nil {
+		harness.GiveToInvoker(file)
 		buffered := bufio.NewWriter(file)
 		if err = cmp.Or(write(buffered), buffered.Flush(), file.Close()); err == nil {
 			err = os.Rename(partial, path)

@@ -22,6 +22,11 @@ type Options struct {
 	JSON    bool
 }
 
+// Checks returns the names that Options.Require may hold.
+func Checks() []string {
+	return []string{"limit", "ebpf", "waits", "shim", "llama", "routing", "model"}
+}
+
 type check struct {
 	Name string `json:"name"`
 	OK   bool   `json:"ok"`
@@ -51,7 +56,7 @@ func Write(ctx context.Context, w io.Writer, options Options) error {
 	for _, name := range options.Require {
 		at := slices.IndexFunc(checks, func(c check) bool { return c.Name == name })
 		if at < 0 {
-			return fmt.Errorf("--require: there is no check %q", name)
+			return fmt.Errorf("the check %s could not be made, because one before it failed", name)
 		}
 		if !checks[at].OK {
 			return fmt.Errorf("the check %s failed: %s", name, checks[at].Detail)

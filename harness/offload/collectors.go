@@ -1,13 +1,11 @@
 package offload
 
 import (
-	"fmt"
-	"os"
-	"strings"
+	"errors"
 	"time"
 
 	"github.com/moeprobe/moeprobe/analysis/event"
-	"github.com/moeprobe/moeprobe/cgo/shim"
+	"github.com/moeprobe/moeprobe/harness/internal/collect"
 	"github.com/moeprobe/moeprobe/harness/internal/launcher"
 	"github.com/moeprobe/moeprobe/probe/pagecache"
 	"github.com/moeprobe/moeprobe/probe/procstat"
@@ -25,8 +23,7 @@ type collectors struct {
 	sink      event.Sink
 	period    time.Duration
 	pages     pagecache.Watcher
-	routing   *shim.Capture
-	library   *os.File
+	routing   *collect.Shim
 	memory    bool
 	memoryDue event.Time
 }
@@ -62,26 +59,16 @@ func (c *collectors) attach(s *sweep, setup *event.Offload, spec *launcher.Spec)
 	if err != nil || s.shim == "" {
 		return err
 	}
-	if c.routing, err = shim.NewCapture(s.model); err != nil {
-		return err
-	}
-	const firstExtra = 3
-	library := s.shim
-	spec.ExtraFiles = []*os.File{c.routing.File()}
-	if strings.ContainsAny(library, " :") { // LD_PRELOAD has no way to quote these
-		if c.library, err = os.Open(library); err != nil {
-			return err
-		}
-		spec.ExtraFiles, library = append(spec.ExtraFiles, c.library), fmt.Sprintf("/proc/self/fd/%d", firstExtra+1)
-	}
-	spec.Env = c.routing.Environ(spec.Env, library, firstExtra)
-	return nil
+	c.routing = &collect.Shim{Model: s.model, Library: s.shim}
+	return c.routing.Attach(spec)
 }
 
 func (c *collectors) drain(engine *procstat.Tree) error {
 	// Steps first: then every step in a cut recording has all of its pages.
 	if c.routing != nil {
-		c.routing.Drain(c.sink)
+		if err := c.routing.Drain(c.sink); err != nil {
+			return err
+		}
 	}
 	if now := event.Now(); c.memory && now >= c.memoryDue {
 		c.memoryDue = now.Add(memoryPeriod - c.period/2)
@@ -97,14 +84,12 @@ func (c *collectors) drain(engine *procstat.Tree) error {
 
 // close returns why routing is missing, if the shim was there and saw none.
 func (c *collectors) close() (routingMissing string, err error) {
-	if c.library != nil {
-		_ = c.library.Close()
-	}
 	if c.routing != nil {
-		routingMissing = c.routing.Close(c.sink)
+		err = c.routing.Close(c.sink)
+		routingMissing = c.routing.Missing
 	}
 	if c.pages != nil {
-		err = c.pages.Close(c.sink)
+		err = errors.Join(err, c.pages.Close(c.sink))
 	}
 	return routingMissing, err
 }

@@ -64,16 +64,9 @@ func (x *execution) status(o outcome, limit int64) (event.Status, string) {
 	case o.stop == stopInterrupt:
 		return event.StatusFailed, "interrupted by the user"
 	case o.result.Signal != 0:
-		return event.StatusFailed, "the engine was killed by " + unix.SignalName(o.result.Signal) + x.loggedError(o.result.Signal != unix.SIGKILL)
+		return event.StatusFailed, "the engine was killed by " + unix.SignalName(o.result.Signal)
 	case o.result.ExitCode != 0:
-		return event.StatusFailed, fmt.Sprintf("the engine exited with %d%s", o.result.ExitCode, x.loggedError(true))
+		return event.StatusFailed, fmt.Sprintf("the engine exited with %d", o.result.ExitCode)
 	}
 	return event.StatusOK, ""
-}
-
-func (x *execution) loggedError(relevant bool) string {
-	if !relevant || x.log.FirstError == "" {
-		return ""
-	}
-	return fmt.Sprintf(" after logging %q", scrub(x.log.FirstError, x.secrets))
 }

@@ -16,12 +16,16 @@ import (
 	"github.com/moeprobe/moeprobe/harness/internal/conditions"
 	"github.com/moeprobe/moeprobe/harness/internal/launcher"
 	"github.com/moeprobe/moeprobe/harness/internal/llama"
+	"github.com/moeprobe/moeprobe/harness/internal/redact"
 	"github.com/moeprobe/moeprobe/probe/procstat"
 )
 
 const (
 	// stopGrace lets a server finish its request and log its timings.
-	stopGrace       = 5 * time.Second
+	stopGrace = 5 * time.Second
+	// interruptGrace lets llama.cpp act on SIGINT, the only signal on which it logs
+	// its timings. Its server takes any second signal as an order to quit at once.
+	interruptGrace  = 2 * time.Second
 	heartbeatPeriod = 10 * time.Second
 )
 
@@ -34,7 +38,6 @@ type execution struct {
 	counted    tally
 	log        llama.Log
 	output     *generated
-	secrets    []string
 }
 
 // run records one run. An error means that the sweep cannot go on.
@@ -63,10 +66,13 @@ func (s *sweep) run(ctx context.Context, limit int64, repeat int) (event.End, er
 
 	end := x.judge(outcome, limit)
 	end.Time, end.ProfilerCPU = ended, new(ownCPU()-cpuBefore)
-	if end.Status == event.StatusOK {
+	if end.Status == event.StatusOK || end.Status == event.StatusTimeout {
 		x.explainRouting(routingMissing)
 	}
 	x.summarise(end, ended.Sub(run.Start))
+	if end.Status == event.StatusFailed && outcome.stop == stopNone && x.log.FirstError != "" {
+		s.say("  the engine logged: %s", x.log.FirstError)
+	}
 	if outcome.stop == stopInterrupt && end.Status == event.StatusFailed {
 		outcome.err = cmp.Or(outcome.err, errInterrupted)
 	}
@@ -89,7 +95,7 @@ func (x *execution) describe(limit int64, repeat int) *event.Run {
 	}
 	command := x.engine.argv
 	if !x.KeepText {
-		command, x.secrets = redact(command)
+		command = redact.Command(command)
 	}
 	return &event.Run{Version: x.Version, Host: x.host, Command: command, Model: x.model, Offload: setup}
 }
@@ -119,10 +125,10 @@ func (x *execution) connect(spec *launcher.Spec, streams *pipes) (err error) {
 		spec.Stdin = os.Stdin
 		if file, ok := x.EngineLog.(*os.File); ok {
 			spec.Stdout = file // a terminal stays one
-		} else {
-			spec.Stdout = spec.Stderr
+			return nil
 		}
-		return nil
+		spec.Stdout, err = streams.open(x.EngineLog)
+		return err
 	case engineReplay:
 		spec.Stdin = x.engine.plan
 		if _, err := spec.Stdin.Seek(0, io.SeekStart); err != nil {
@@ -151,6 +157,7 @@ func (x *execution) supervise(ctx context.Context, tree *launcher.Tree) outcome 
 	began, processes := time.Now(), procstat.NewTree(tree.PID())
 	collect, heartbeat := time.Tick(x.collectors.period), time.Tick(heartbeatPeriod)
 	interrupt, timeout, duration := ctx.Done(), after(x.Timeout), after(x.Duration)
+	var terminate <-chan time.Time
 	for {
 		select {
 		case <-collect:
@@ -161,12 +168,17 @@ func (x *execution) supervise(ctx context.Context, tree *launcher.Tree) outcome 
 		case <-heartbeat:
 			x.say("  after %v%s", time.Since(began).Round(time.Second), x.counted.String())
 		case <-interrupt:
-			interrupt = nil
-			stop(stopInterrupt, stopGrace)
+			// A terminal's Ctrl-C has reached the engine too.
+			interrupt, terminate, o.stop = nil, after(interruptGrace), cmp.Or(o.stop, stopInterrupt)
 		case <-timeout:
 			stop(stopTimeout, time.Second)
 		case <-duration:
-			stop(stopDuration, stopGrace)
+			terminate, o.stop = after(interruptGrace), cmp.Or(o.stop, stopDuration)
+			for _, process := range processes.Processes() {
+				_ = unix.Kill(process.PID, unix.SIGINT)
+			}
+		case <-terminate:
+			tree.Stop(stopGrace)
 		case <-ended:
 			if o.stop == stopNone && interrupted(ctx, result) {
 				o.stop = stopInterrupt

@@ -66,8 +66,7 @@ func Corpus(t testing.TB, name string) string {
 	t.Helper()
 	dir := os.Getenv("MOEPROBE_CORPUS")
 	if dir == "" {
-		// The corpus is not ours to install, so its absence is never a failure.
-		t.Skip("needs MOEPROBE_CORPUS")
+		Missing(t, "needs MOEPROBE_CORPUS")
 	}
 	path := filepath.Join(dir, name)
 	if _, err := os.Stat(path); err != nil {

@@ -3,6 +3,7 @@ package procstat
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/prometheus/procfs"
 
@@ -20,10 +21,9 @@ type Tree struct {
 // NewTree follows the descendants of root.
 func NewTree(root int) *Tree { return &Tree{root: root, parents: map[int]int{}} }
 
-// Memory sums the memory of the descendants. It returns false if none is alive.
-func (t *Tree) Memory() (event.Memory, bool) {
-	sum := event.Memory{Header: event.Header{Time: event.Now()}}
-	processes, _ := procfs.AllProcs() // without /proc there is no sample
+// Processes returns the descendants that exist now.
+func (t *Tree) Processes() procfs.Procs {
+	processes, _ := procfs.AllProcs() // without /proc there are none
 	alive := make(map[int]bool, len(processes))
 	for _, process := range processes {
 		alive[process.PID] = true
@@ -33,11 +33,18 @@ func (t *Tree) Memory() (event.Memory, bool) {
 			}
 		}
 	}
+	processes = slices.DeleteFunc(processes, func(p procfs.Proc) bool { return !t.descends(p.PID) })
 	for _, process := range processes {
-		if !t.descends(process.PID) {
-			continue
-		}
 		t.parents[process.PID] = t.root // it stays one if its parent ends
+	}
+	maps.DeleteFunc(t.parents, func(pid, _ int) bool { return !alive[pid] })
+	return processes
+}
+
+// Memory sums the memory of the descendants. It returns false if none is alive.
+func (t *Tree) Memory() (event.Memory, bool) {
+	sum := event.Memory{Header: event.Header{Time: event.Now()}}
+	for _, process := range t.Processes() {
 		if status, err := process.NewStatus(); err == nil {
 			sum.RSS += int64(status.VmRSS)
 			sum.Anon += int64(status.RssAnon)
@@ -46,7 +53,6 @@ func (t *Tree) Memory() (event.Memory, bool) {
 			sum.Locked += int64(status.VmLck)
 		}
 	}
-	maps.DeleteFunc(t.parents, func(pid, _ int) bool { return !alive[pid] })
 	return sum, sum.RSS > 0
 }
 

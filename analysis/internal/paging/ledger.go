@@ -77,6 +77,7 @@ type ledger struct {
 	passDenseWait  time.Duration
 	waitedUntil    event.Time
 	firstPassStart event.Time
+	loadActiveAt   event.Time // the last read or warm-up before that
 
 	totals       [stages]sums
 	cold, steady sums
@@ -116,6 +117,7 @@ func (l *ledger) stepEnd() event.Time { return l.step.Time.Add(l.step.Duration) 
 
 func (l *ledger) begin(step *event.Step) {
 	if step.Phase == event.PhaseWarmup {
+		l.loadActiveAt = max(l.loadActiveAt, step.Time.Add(step.Duration))
 		return
 	}
 	if l.stage == stageLoad {
@@ -243,6 +245,9 @@ func (l *ledger) page(pages *event.Pages) {
 	if read {
 		l.pass.bytes += total
 		l.measureThroughput(pages.Time, total)
+		if l.stage == stageLoad {
+			l.loadActiveAt = max(l.loadActiveAt, pages.Time)
+		}
 	}
 	switch op {
 	case event.PageDirectRead:
@@ -267,10 +272,13 @@ func (l *ledger) changeResidency(index int, op event.PageOp, bytes int64) {
 
 func (l *ledger) measureThroughput(now event.Time, bytes int64) {
 	if l.windowBytes == 0 || now.Sub(l.windowStart) >= peakWindow {
-		l.peakBytes = max(l.peakBytes, l.windowBytes)
 		l.windowStart, l.windowBytes = now, 0
 	}
 	l.windowBytes += bytes
+	// A shorter burst says nothing of what the disk can keep up.
+	if now.Sub(l.windowStart) >= peakWindow*9/10 {
+		l.peakBytes = max(l.peakBytes, l.windowBytes)
+	}
 }
 
 // wait counts the part of a thread's wait that no earlier one covers, so that

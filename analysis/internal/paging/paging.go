@@ -107,16 +107,16 @@ func (a *account) fillOutcome(r *Result) {
 }
 
 func (a *account) fillSpeed(r *Result) {
-	of := func(phase event.Phase, stage stage) (*float64, *int64) {
+	of := func(phase event.Phase, stage stage, sound bool) (*float64, *int64) {
 		logged := a.survey.timings[phase]
-		tokens := when(logged.Tokens > 0, int64(logged.Tokens))
+		tokens := when(sound && logged.Tokens > 0, int64(logged.Tokens))
 		if a.sees.phases {
 			tokens = new(a.ledger.totals[stage].tokens)
 		}
-		return perSecond(logged.Tokens > 0, int64(logged.Tokens), logged.Duration), tokens
+		return perSecond(sound && logged.Tokens > 0, int64(logged.Tokens), logged.Duration), tokens
 	}
-	r.PrefillTokS, r.PrefillTokens = of(event.PhasePrefill, stagePrefill)
-	r.DecodeTokS, r.DecodeTokens = of(event.PhaseDecode, stageDecode)
+	r.PrefillTokS, r.PrefillTokens = of(event.PhasePrefill, stagePrefill, true)
+	r.DecodeTokS, r.DecodeTokens = of(event.PhaseDecode, stageDecode, a.sees.speed)
 	decode := a.ledger.totals[stageDecode]
 	r.DecodeTime, r.DecodeWait = when(a.sees.phases, decode.time), when(a.sees.phases && a.sees.waits, decode.wait)
 	if r.PhaseSource = when(a.sees.phases, "shim"); a.survey.inferred {
@@ -136,26 +136,32 @@ func (a *account) fillReads(r *Result) {
 		Dense: when(phased, decode.denseBytes),
 	}
 	r.ReadBytesPerToken, r.ReadBytesAreMinimum = ratio(phased, decode.bytes, decode.tokens), sees.bytes && sees.minimum
-	r.ColdStart.Load = when(sees.phases, a.ledger.firstPassStart.Sub(a.run.Start))
+	load := a.ledger.firstPassStart.Sub(a.run.Start)
+	if a.run.Offload.Engine == "command" { // a server then idles until its first request
+		load = a.ledger.loadActiveAt.Sub(a.run.Start)
+	}
+	r.ColdStart.Load = when(sees.phases && load > 0, load)
 	r.ReadBytesPerS = Throughput{
-		Load:    perSecond(phased, totals[stageLoad].bytes, a.ledger.firstPassStart.Sub(a.run.Start)),
+		Load:    perSecond(phased, totals[stageLoad].bytes, load),
 		Prefill: perSecond(phased, totals[stagePrefill].bytes, totals[stagePrefill].time),
 		Decode:  perSecond(phased, decode.bytes, decode.time),
 		// A sample reports at once what took a whole period to read.
 		Peak: perSecond(r.Probe == event.ProbeEBPF && a.ledger.peakBytes > 0, a.ledger.peakBytes, peakWindow),
 	}
-	r.KernelDecodeReadBytes = when(sees.passes, decode.kernelBytes)
+	// Some kernels and file systems keep no such count.
+	counted := total == 0 || r.KernelReadBytes == nil || *r.KernelReadBytes > 0
+	if r.KernelDecodeReadBytes = when(sees.passes && counted, decode.kernelBytes); !counted {
+		r.KernelReadBytes = nil
+	}
 	traced := r.Probe == event.ProbeEBPF
 	r.DirectReadBytes, r.ForeignReadBytes = when(traced, a.ledger.directBytes), when(traced, a.ledger.foreignBytes)
 	if r.KernelReadBytes != nil {
-		r.UnattributedReadBytes = when(sees.bytes && !a.run.End.EventsCut, max(0, *r.KernelReadBytes-total))
+		r.UnattributedReadBytes = when(a.run.Offload.SeesPages && !a.run.End.EventsCut, max(0, *r.KernelReadBytes-total))
 	}
 	r.SamplePeriod = when(a.survey.scanPeriod() > 0, a.survey.scanPeriod())
-	var lost int64
-	for _, count := range a.survey.lost {
-		lost += count
-	}
-	r.LostEvents = when(r.Probe != event.ProbeOff, lost)
+	lost := a.survey.lost
+	r.LostEvents = when(r.Probe != event.ProbeOff, lost[event.KindPages]+lost[event.KindRouting])
+	r.LostWaits = when(a.run.Offload.SeesWaits, lost[event.KindWait])
 }
 
 // seesHits is false too where no layer's experts are in the page cache at all.
@@ -174,6 +180,7 @@ func (a *account) fillCache(r *Result) {
 	r.HitRate, r.DecodeHitRate = ratio(hits, both.hits, both.requests), ratio(hits, decode.hits, decode.requests)
 	r.Misses, r.DecodeMisses = misses(both), misses(decode)
 	r.Evictions = when(a.sees.cache && a.pagesExperts(), a.ledger.all().evictions)
+	r.DecodeEvictions = when(r.Evictions != nil && a.sees.phases, decode.evictions)
 }
 
 func (a *account) fillMemory(r *Result) {

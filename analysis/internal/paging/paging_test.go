@@ -176,8 +176,8 @@ func TestWhatWasNotMeasuredIsNil(t *testing.T) {
 	}{
 		{"all is well", "bytes phases split hits waits", "", func(*scene) {}},
 		{"lost pages", "bytes phases split waits", "lost_events", add(&event.Loss{Of: event.KindPages, Count: 1})},
-		{"lost routing", "bytes phases waits", "lost_events", add(&event.Loss{Of: event.KindRouting, Count: 1})},
-		{"lost waits", "bytes phases split hits", "lost_events", add(&event.Loss{Of: event.KindWait, Count: 1})},
+		{"lost routing", "bytes", "lost_events", add(&event.Loss{Of: event.KindRouting, Count: 1})},
+		{"lost waits", "bytes phases split hits", "lost_waits", add(&event.Loss{Of: event.KindWait, Count: 1})},
 		{"direct reads", "bytes phases split waits", "direct_io", add(&event.Pages{Op: event.PageDirectRead, Size: 1})},
 		{"swap", "bytes phases split hits waits", "swap", add(&event.Memory{Swap: 4096})},
 		{"blind mincore", "bytes phases split waits", "", func(s *scene) { s.Run.Offload.SeesResidency = false }},
@@ -186,13 +186,22 @@ func TestWhatWasNotMeasuredIsNil(t *testing.T) {
 		{"no routing", "bytes", "", func(s *scene) {
 			s.Events = slices.DeleteFunc(s.Events, func(e event.Event) bool { return e.Kind() != event.KindPages })
 		}},
+		{"an own cache", "bytes phases split waits", "own_cache", add(&event.Placement{Tensor: "moe_cache.blk.1.ffn_up_exps.weight"})},
+		{"another file", "", "model_not_read", func(s *scene) {
+			s.Events = slices.DeleteFunc(s.Events, func(e event.Event) bool { return e.Kind() == event.KindPages })
+		}},
+		{"no finished pass", "bytes", "", func(s *scene) {
+			for _, step := range testenv.Only[*event.Step](s.Events) {
+				step.Unfinished = true
+			}
+		}},
 		{"probe off", "", "", func(s *scene) { s.Run.Offload, s.Events = &event.Offload{Probe: event.ProbeOff}, nil }},
 		{"repacked", "bytes phases split waits", "repack", func(s *scene) {
 			for _, tensor := range s.Run.Model.Tensors[1:] {
 				s.Events.Add(&event.Placement{Tensor: tensor.Name, Buffer: "CPU_REPACK"})
 			}
 		}},
-		{"reads that the probe cannot see", "bytes phases", "unattributed_reads", func(s *scene) {
+		{"reads that the probe cannot see", "", "unattributed_reads", func(s *scene) {
 			s.pass(40*ms, event.PhaseDecode, 2).KernelReadBytes = 1 << 30
 			s.Run.End.KernelReadBytes = n(1 << 30)
 		}},
@@ -213,6 +222,30 @@ func TestWhatWasNotMeasuredIsNil(t *testing.T) {
 			t.Errorf("%s: measured %q, want %q; warnings %v, want %q", c.name, got, c.measured, r.Warnings, c.warning)
 		}
 	}
+}
+
+func TestAServersIdleTimeIsNotLoad(t *testing.T) {
+	s := usual()
+	same(t, "llama.cpp", s.analysed(t).ColdStart.Load, new(10*time.Millisecond))
+	s.Run.Offload.Engine = "command"
+	same(t, "a command", s.analysed(t).ColdStart.Load, new(time.Millisecond))
+}
+
+func TestAPromptOfOneTokenGivesNoSpeed(t *testing.T) {
+	s := usual()
+	s.Events.Add(&event.Timing{Phase: event.PhaseDecode, Tokens: 3, Duration: time.Second})
+	same(t, "without a prompt's timing", s.analysed(t).DecodeTokS, (*float64)(nil))
+	s.Events.Add(&event.Timing{Phase: event.PhasePrefill, Tokens: 2, Duration: time.Second})
+	same(t, "with one", s.analysed(t).DecodeTokS, new(3.0))
+}
+
+func TestPeakThroughputNeedsAFullWindow(t *testing.T) {
+	s := usual()
+	same(t, "a burst", s.analysed(t).ReadBytesPerS.Peak, (*float64)(nil))
+	for at := 1000 * ms; at < 1250*ms; at += 10 * ms {
+		s.pages(at, event.PageRead, 0, 1000)
+	}
+	same(t, "a steady stream", s.analysed(t).ReadBytesPerS.Peak, new(100_000.0))
 }
 
 func TestALongRunKeepsABoundedTimelineWithTheSameTotals(t *testing.T) {

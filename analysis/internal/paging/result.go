@@ -41,16 +41,18 @@ type Result struct {
 	DirectReadBytes       *int64         `json:"direct_read_bytes"`
 	ForeignReadBytes      *int64         `json:"foreign_read_bytes"`
 	UnattributedReadBytes *int64         `json:"unattributed_read_bytes"`
+	LostWaits             *int64         `json:"lost_waits"`
 	SamplePeriod          *time.Duration `json:"sample_period_ns"`
 	LostEvents            *int64         `json:"lost_events"`
 
-	ExpertRequests *int64   `json:"expert_requests"`
-	ExpertHits     *int64   `json:"expert_hits"`
-	HitRate        *float64 `json:"hit_rate"`
-	DecodeHitRate  *float64 `json:"decode_hit_rate"`
-	Misses         Misses   `json:"misses"`
-	DecodeMisses   Misses   `json:"decode_misses"`
-	Evictions      *int64   `json:"evictions"`
+	ExpertRequests  *int64   `json:"expert_requests"`
+	ExpertHits      *int64   `json:"expert_hits"`
+	HitRate         *float64 `json:"hit_rate"`
+	DecodeHitRate   *float64 `json:"decode_hit_rate"`
+	Misses          Misses   `json:"misses"`
+	DecodeMisses    Misses   `json:"decode_misses"`
+	Evictions       *int64   `json:"evictions"`
+	DecodeEvictions *int64   `json:"decode_evictions"`
 
 	PeakRSSBytes   *int64         `json:"peak_rss_bytes"`
 	PeakAnonBytes  *int64         `json:"peak_anon_bytes"`

@@ -21,6 +21,7 @@ type sight struct {
 	split   bool // routed against unrouted bytes
 	cache   bool // what was resident at each moment
 	waits   bool
+	speed   bool // the engine's own decode timing
 
 	warnings []Warning
 }
@@ -48,6 +49,7 @@ func judgeSight(run *event.Run, survey *survey, ledger *ledger) sight {
 	if run.End == nil || run.End.EventsCut {
 		s.minimum = true
 	}
+	s.judgeEngine(setup, survey, ledger)
 	s.judgeLosses(survey, ledger)
 	s.judgeCoverage(run, ledger)
 	if setup.Probe == event.ProbeSample && s.bytes {
@@ -59,18 +61,36 @@ func judgeSight(run *event.Run, survey *survey, ledger *ledger) sight {
 	return s
 }
 
+func (s *sight) judgeEngine(setup *event.Offload, survey *survey, ledger *ledger) {
+	s.speed = survey.timings[event.PhaseDecode].Tokens > 0
+	if setup.Engine == "replay" {
+		s.warn("replay", "this is a replay with no compute: its speeds are those of paging alone, and its compute is the time to map pages")
+	} else if s.speed && survey.timings[event.PhasePrefill].Tokens == 0 {
+		s.speed = false
+		s.warn("one_token_prompt", "llama.cpp times a prompt of one token as decoding, so its speed is not given: use a longer prompt")
+	}
+	if survey.hasOwnCache() {
+		s.cache = false
+		s.warn("own_cache", "the engine keeps its own cache of experts, so hit rates are not measured")
+	}
+	if chosen := ledger.inference(); s.cache && chosen.hits < chosen.requests && ledger.all().bytes+ledger.foreignBytes == 0 && len(survey.lost) == 0 {
+		s.bytes, s.split, s.cache, s.waits = false, false, false, false
+		s.warn("model_not_read", "the engine used experts but never read the model that was watched: check that -m names the very file that it runs")
+	}
+}
+
 func (s *sight) judgeLosses(survey *survey, ledger *ledger) {
 	if lost := survey.lost[event.KindPages]; lost > 0 {
 		s.minimum, s.cache = true, false
 		s.warn("lost_events", "%d page events were lost, so bytes are a minimum and hit rates are not measured (leave moeprobe a free core)", lost)
 	}
 	if lost := survey.lost[event.KindRouting]; lost > 0 {
-		s.split, s.cache = false, false
-		s.warn("lost_events", "%d routing records were lost, so routing counts are a minimum, and routed bytes and hit rates are not measured", lost)
+		s.phases, s.passes, s.split, s.cache = false, false, false, false
+		s.warn("lost_events", "%d routing records were lost, so routing counts are a minimum, and phases, routed bytes and hit rates are not measured", lost)
 	}
 	if lost := survey.lost[event.KindWait]; lost > 0 {
 		s.waits = s.waits && lost*1000 <= ledger.waits
-		s.warn("lost_events", "%d waits were lost beside %d seen; over one in a thousand, waiting time is not given", lost, ledger.waits)
+		s.warn("lost_waits", "%d waits were lost beside %d seen; over one in a thousand, waiting time is not given", lost, ledger.waits)
 	}
 }
 
@@ -95,6 +115,8 @@ func (s *sight) judgeCoverage(run *event.Run, ledger *ledger) {
 	}
 	if missed := kernel - seen; missed > noiseBytes && missed > kernel/5 {
 		s.minimum, s.split, s.cache, s.waits = true, false, false, false
+		// A minimum that is next to nothing would read as no reads at all.
+		s.bytes = !s.passes || seen > kernel/10
 	}
 	if run.Offload.Probe == event.ProbeEBPF && unattributed > noiseBytes && unattributed > *run.End.KernelReadBytes/20 {
 		s.warn("unattributed_reads", "%s that the engine read is unattributed: other files, or the model through io_uring or asynchronous O_DIRECT", units.Traffic(float64(unattributed)))
@@ -118,8 +140,8 @@ func (s *sight) judgeSampling(survey *survey, ledger *ledger) {
 func engineWarnings(model *event.Model, survey *survey) []Warning {
 	var s sight
 	counts := map[string]int{}
-	for _, placement := range survey.buffers {
-		if !placement.Mapped {
+	for _, tensor := range model.Tensors {
+		if placement, placed := survey.buffers[tensor.Name]; placed && !placement.Mapped {
 			counts[placement.Buffer]++
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 // survey is a first look at a run: all that needs no page, and what the ledger must know in advance.
 type survey struct {
-	steps        int64
+	steps        int64 // finished ones
 	decodePasses int64
 	inferred     bool
 	routed       bool
@@ -64,14 +64,11 @@ func (s *survey) add(e event.Event) {
 }
 
 func (s *survey) addStep(step *event.Step) {
-	if step.Phase == event.PhaseWarmup {
+	if step.Phase == event.PhaseWarmup || step.Unfinished {
 		return
 	}
 	s.steps++
 	s.inferred, s.routed = s.inferred || step.Inferred, s.routed || !step.Inferred
-	if step.Unfinished {
-		return
-	}
 	s.inPass = step.Time.Add(step.Duration)
 	if step.Phase == event.PhaseDecode && !step.Inferred {
 		s.decodePasses++
@@ -84,6 +81,16 @@ func (s *survey) scanPeriod() time.Duration {
 		return 0
 	}
 	return s.lastScan.Sub(s.firstScan) / time.Duration(s.scans-1)
+}
+
+// hasOwnCache says whether llama.cpp keeps recent experts on a GPU (--moe-cache-mib).
+func (s *survey) hasOwnCache() bool {
+	for name := range s.buffers {
+		if strings.HasPrefix(name, "moe_cache.") {
+			return true
+		}
+	}
+	return false
 }
 
 // copied returns the tensors that the engine does not take from the page cache.

@@ -112,16 +112,15 @@ func (a Artifact) cacheDir() (string, error) {
 }
 
 func makePrivate(dir string) bool {
-	// Root with another user's HOME must not leave folders there.
-	existing := dir
-	for _, err := os.Stat(existing); err != nil && existing != filepath.Dir(existing); _, err = os.Stat(existing) {
-		existing = filepath.Dir(existing)
+	// A missing home is not created, and root leaves nothing in another user's.
+	if cache := filepath.Dir(dir); trusted(filepath.Dir(cache)) {
+		_ = os.Mkdir(cache, 0o700)
 	}
-	if !trusted(existing) || os.MkdirAll(dir, 0o700) != nil {
-		return false
+	if trusted(filepath.Dir(dir)) {
+		_ = os.Mkdir(dir, 0o700)
 	}
 	info, err := os.Lstat(dir)
-	return err == nil && info.IsDir() && owner(info) == os.Geteuid() && info.Mode().Perm()&0o022 == 0
+	return err == nil && info.IsDir() && owner(info) == os.Geteuid() && info.Mode().Perm()&0o022 == 0 && trusted(dir)
 }
 
 func (a Artifact) build(dir string) error {

@@ -89,3 +89,7 @@ bool layout_is_known(const struct abi_tensor *tensor) {
 bool layout_was_confirmed(void) {
     return __atomic_load_n(&verdict, __ATOMIC_RELAXED) == KNOWN;
 }
+
+bool layout_was_refused(void) {
+    return __atomic_load_n(&verdict, __ATOMIC_RELAXED) == FOREIGN;
+}

@@ -26,5 +26,6 @@ void ggml_backend_tensor_get(const struct abi_tensor *tensor, void *to, size_t o
 // No field of any tensor may be read otherwise.
 bool layout_is_known(const struct abi_tensor *tensor);
 
-// The same, as far as a tensor has been seen.
+// Both are false until a tensor has been seen.
 bool layout_was_confirmed(void);
+bool layout_was_refused(void);

@@ -118,13 +118,14 @@ static bool on_node(struct abi_tensor *tensor, bool ask, void *data) {
 SHIM_EXPORT void ggml_backend_sched_set_eval_callback(void *handle, abi_eval_callback callback,
                                                       void *user_data) {
     ring_set_flag(RING_HOOKED);
-    struct scheduler *scheduler = ring_is_open() ? adopt_scheduler(handle) : NULL;
+    bool capturing = ring_is_open() && !layout_was_refused();
+    struct scheduler *scheduler = capturing ? adopt_scheduler(handle) : NULL;
     if (scheduler) {
         scheduler->callback = callback;
         scheduler->user_data = user_data;
         callback = on_node;
         user_data = scheduler;
-    } else {
+    } else if (capturing) {
         ring_count_drop();
     }
     ENGINE(ggml_backend_sched_set_eval_callback)(handle, callback, user_data);

@@ -1,0 +1,135 @@
+package event
+
+import "time"
+
+// Trace is the set-up of a run that has GPU activity, recorded or imported.
+type Trace struct {
+	Origin string `json:"origin"` // "cupti", "kineto" or "nsight"
+	// OwnClocks is set where the processes' times come from hosts that may disagree.
+	OwnClocks bool `json:"own_clocks,omitempty"`
+}
+
+// WorkOp says what a device did.
+type WorkOp uint8
+
+// What a device can do. Recordings store these values.
+const (
+	WorkKernel WorkOp = iota + 1
+	WorkMemset
+	WorkCopyToDevice // from the host
+	WorkCopyToHost
+	WorkCopyOnDevice
+	WorkCopyToPeer
+	WorkCopyOther
+	WorkOpaqueGraph // a whole graph replay whose kernels the source lacks
+)
+
+// Work is one thing that ran on a device. Its ids are unique only within its
+// process. Work without a valid time is not an event, but counted in a Loss.
+type Work struct {
+	Header
+	Duration time.Duration
+	Op       WorkOp
+	Device   int32
+	Stream   int64
+	// Name is as the source spells it, which may be mangled.
+	Name string
+	// Correlation is that of the Launch, or 0. All work of one graph replay shares it.
+	Correlation int64
+	Graph       int64 // 0 outside graphs, or if the source does not say
+	GraphNode   int64
+	Grid, Block [3]int32 // zeros if unknown
+	Bytes       int64    // of a copy or memset
+}
+
+// Launch is a call on the host that queued Work. Where a runtime call makes a
+// driver call, there is one Launch for both.
+type Launch struct {
+	Header
+	Duration    time.Duration
+	Thread      int64
+	Correlation int64
+	Graph       bool // it replays a graph
+}
+
+// Range is a stretch of host time that the program named, with NVTX or a profiler's annotation.
+type Range struct {
+	Header
+	Duration time.Duration
+	Thread   int64
+	Name     string
+}
+
+// Worker describes the process of its header. It may come at any time in the run.
+type Worker struct {
+	Header
+	Rank      int32  // -1 if unknown
+	Ranks     int32  // in the whole job; 0 if unknown
+	Host      string // "" if unknown
+	Collector string // the version of the library that recorded it, if known
+}
+
+// Device describes a device as the process of its header numbers it. It may come at any time in the run.
+type Device struct {
+	Header
+	Device int32
+	Name   string
+	UUID   string // as NVML spells it, or ""
+}
+
+// Absent stands in a Telemetry field that the device did not report.
+const Absent = -1
+
+// Telemetry is a sample of a whole device, whoever uses it.
+type Telemetry struct {
+	Header
+	UUID                  string
+	BusyPercent           int64
+	MemoryBusyPercent     int64
+	MemoryUsedBytes       int64
+	PowerMilliwatts       int64
+	EnergyMillijoules     int64 // since the driver was loaded
+	SMClockMHz            int64
+	MemoryClockMHz        int64
+	ThrottleReasons       int64 // NVML's bit mask
+	PCIeSentBytesPerS     int64
+	PCIeReceivedBytesPerS int64
+}
+
+// Window marks that collection was switched on or off. A run without any was collected throughout.
+type Window struct {
+	Header
+	Open bool
+}
+
+// Router describes a layer of a run that has Routing but no Model.
+type Router struct {
+	Header
+	Block   int32
+	Experts int32
+	Name    string
+}
+
+// Kind implements Event.
+func (*Work) Kind() Kind { return KindWork }
+
+// Kind implements Event.
+func (*Launch) Kind() Kind { return KindLaunch }
+
+// Kind implements Event.
+func (*Range) Kind() Kind { return KindRange }
+
+// Kind implements Event.
+func (*Worker) Kind() Kind { return KindWorker }
+
+// Kind implements Event.
+func (*Device) Kind() Kind { return KindDevice }
+
+// Kind implements Event.
+func (*Telemetry) Kind() Kind { return KindTelemetry }
+
+// Kind implements Event.
+func (*Window) Kind() Kind { return KindWindow }
+
+// Kind implements Event.
+func (*Router) Kind() Kind { return KindRouter }

@@ -1,0 +1,61 @@
+package collect
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/cgo/shim"
+	"github.com/moeprobe/moeprobe/harness/internal/launcher"
+)
+
+// Shim captures llama.cpp's routing.
+type Shim struct {
+	Model   *event.Model
+	Library string
+	// Missing says, after Close, why no routing was seen. It is "" if some was.
+	Missing string
+
+	capture *shim.Capture
+	opened  *os.File
+}
+
+// Attach implements Collector.
+func (s *Shim) Attach(spec *launcher.Spec) (err error) {
+	if s.capture, err = shim.NewCapture(s.Model); err != nil {
+		return err
+	}
+	library := s.Library
+	if strings.ContainsAny(library, " :") { // LD_PRELOAD has no way to quote these
+		if s.opened, err = os.Open(library); err != nil {
+			return err
+		}
+		library = fmt.Sprint("/proc/self/fd/", Inherit(spec, s.opened))
+	}
+	spec.Env = s.capture.Environ(spec.Env, library, Inherit(spec, s.capture.File()))
+	return nil
+}
+
+// Drain implements Collector.
+func (s *Shim) Drain(sink event.Sink) error {
+	s.capture.Drain(sink)
+	return nil
+}
+
+// Close implements Collector.
+func (s *Shim) Close(sink event.Sink) error {
+	if s.opened != nil {
+		_ = s.opened.Close()
+	}
+	if s.capture != nil {
+		s.Missing = s.capture.Close(sink)
+	}
+	return nil
+}
+
+// Inherit hands a file to the engine, and returns its descriptor there.
+func Inherit(spec *launcher.Spec, file *os.File) int {
+	spec.ExtraFiles = append(spec.ExtraFiles, file)
+	return 2 + len(spec.ExtraFiles)
+}

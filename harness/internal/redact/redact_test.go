@@ -1,0 +1,24 @@
+package redact
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestCommand(t *testing.T) {
+	for command, want := range map[string]string{
+		"llama-cli|-m|a.gguf|-p|--hello|-n|5":                "llama-cli|-m|a.gguf|-p|*|-n|5",
+		"llama-server|--api-key=k|--hf-token|t":              "llama-server|--api-key=*|--hf-token|*",
+		"llama-cli|--no-display-prompt|--top-k|4":            "llama-cli|--no-display-prompt|--top-k|4",
+		"env|HF_TOKEN=t|engine|--db-password|p":              "env|HF_TOKEN=*|engine|--db-password|*",
+		`engine|--servers|{"env":{"KEY":"k"}}|--in_prefix|a`: "engine|--servers|*|--in_prefix|*",
+		"sh|-c|engine --api-key k":                           "sh|-c|*",
+		"engine|--url|https://u:p@host/|--ask|why not":       "engine|--url|*|--ask|*",
+		"llama-cli|-ot|exps=CPU|--max-tokens|5":              "llama-cli|-ot|exps=CPU|--max-tokens|5",
+	} {
+		safe := Command(strings.Split(command, "|"))
+		if got := strings.ReplaceAll(strings.Join(safe, "|"), redacted, "*"); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
