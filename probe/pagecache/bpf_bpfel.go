@@ -42,14 +42,16 @@ const (
 type bpfThread struct {
 	_     structs.HostLayout
 	Added struct {
-		_       structs.HostLayout
-		Record  bpfRecord
-		GrownAt uint64
+		_         structs.HostLayout
+		Record    bpfRecord
+		Jiffy     uint64
+		Unclocked uint64
 	}
 	Evicted struct {
-		_       structs.HostLayout
-		Record  bpfRecord
-		GrownAt uint64
+		_         structs.HostLayout
+		Record    bpfRecord
+		Jiffy     uint64
+		Unclocked uint64
 	}
 	Stall struct {
 		_        structs.HostLayout
@@ -93,6 +95,7 @@ const (
 	bpfVarNrPreadv2      = "nr_preadv2"
 	bpfVarNrRead         = "nr_read"
 	bpfVarNrReadv        = "nr_readv"
+	bpfVarOnlyMapping    = "only_mapping"
 	bpfVarPageShift      = "page_shift"
 	bpfVarProfilerTgid   = "profiler_tgid"
 )
@@ -173,6 +176,7 @@ type bpfVariableSpecs struct {
 	NrPreadv2      *ebpf.VariableSpec `ebpf:"nr_preadv2"`
 	NrRead         *ebpf.VariableSpec `ebpf:"nr_read"`
 	NrReadv        *ebpf.VariableSpec `ebpf:"nr_readv"`
+	OnlyMapping    *ebpf.VariableSpec `ebpf:"only_mapping"`
 	PageShift      *ebpf.VariableSpec `ebpf:"page_shift"`
 	ProfilerTgid   *ebpf.VariableSpec `ebpf:"profiler_tgid"`
 }
@@ -224,6 +228,7 @@ type bpfVariables struct {
 	NrPreadv2      *ebpf.Variable `ebpf:"nr_preadv2"`
 	NrRead         *ebpf.Variable `ebpf:"nr_read"`
 	NrReadv        *ebpf.Variable `ebpf:"nr_readv"`
+	OnlyMapping    *ebpf.Variable `ebpf:"only_mapping"`
 	PageShift      *ebpf.Variable `ebpf:"page_shift"`
 	ProfilerTgid   *ebpf.Variable `ebpf:"profiler_tgid"`
 }

@@ -194,9 +194,7 @@ func TestTraceAgreesWithMincoreUnderReadAheadAndLargeFolios(t *testing.T) {
 					t.Fatalf("the cached page at %d was seen %d times", at, seen[at])
 				}
 			}
-			// Emulation is too slow for pages to count as one burst.
-			merged := ranges < len(seen)/4 || os.Getenv("PAGECACHE_GUEST") != ""
-			if len(seen) != len(cached) || resident < 8*mib || !merged {
+			if len(seen) != len(cached) || resident < 8*mib || ranges > len(seen)/2 {
 				t.Errorf("%d pages seen in %d ranges, %d cached", len(seen), ranges, len(cached))
 			}
 		})
@@ -314,7 +312,7 @@ mkdir xfs/{lower,upper,work}
 for dir in ext4 xfs btrfs/sub xfs/lower; do head -c 16M /dev/zero >$dir/model; done
 sync
 mount -t overlay -o lowerdir=xfs/lower,upperdir=xfs/upper,workdir=xfs/work none overlay
-export MOEPROBE_REQUIRE=all PAGECACHE_GUEST=1 TMPDIR=/tmp/ext4
+export MOEPROBE_REQUIRE=all TMPDIR=/tmp/ext4
 for dir in ext4 xfs btrfs/sub overlay; do
     echo "on $dir"
     PAGECACHE_FILE=/tmp/$dir/model pagecache.test -test.run 'TestProbes|TestTrace|TestEvict'

@@ -183,7 +183,11 @@ func (t *Tracer) watch(file mappedFile, index uint32) error {
 		}
 	}
 	files := t.objects.Maps["files"]
-	return errors.Join(files.Put(found.CacheMapping, index), files.Put(found.DescriptorMapping, index))
+	var only uint64
+	if index == 0 && found.CacheMapping == found.DescriptorMapping {
+		only = found.CacheMapping
+	}
+	return errors.Join(files.Put(found.CacheMapping, index), files.Put(found.DescriptorMapping, index), t.objects.Variables["only_mapping"].Set(only))
 }
 
 // Drain implements Watcher.

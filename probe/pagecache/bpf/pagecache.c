@@ -32,7 +32,8 @@ struct record {
 // A run of adjacent pages that may still grow.
 struct range {
     struct record record;
-    __u64 grown_at;
+    __u64 jiffy;
+    __u64 unclocked; // bytes since the clock was read
 };
 
 enum stall_state { STALL_NONE, STALL_UNRESOLVED, STALL_ON_MODEL };
@@ -57,9 +58,9 @@ struct thread {
     bool in_engine;
 };
 
-// Pages merge only within one burst of read-ahead or reclaim, so that a range's
-// time is good for all of its pages.
-#define MERGE_GAP_NS 20000
+// Reading the clock is the dearest part of seeing a page, so a range reads it only this often.
+#define CLOCK_BYTES (128 << 10)
+// A range ends at its thread's next fault, system call or sleep, and after this long.
 #define MERGE_SPAN_NS 500000
 // A thread that blocks this long after its last activity has been computing in between.
 #define STALL_GAP_NS 1000000
@@ -72,6 +73,8 @@ const volatile __s64 nr_read, nr_readv, nr_pread, nr_preadv, nr_preadv2;
 __u64 lost_pages;
 __u64 lost_waits;
 __s32 profiler_tgid;
+// Set where there is only one address_space to watch, which saves a look-up.
+__u64 only_mapping;
 
 // Filled by identify().
 struct identity {
@@ -110,9 +113,12 @@ static __always_inline void submit(struct record *record) {
         __sync_fetch_and_add(&lost_pages, 1);
 }
 
-static __always_inline __u32 *watched(struct address_space *mapping) {
-    __u64 key = (__u64)mapping;
-    return bpf_map_lookup_elem(&files, &key);
+// Returns the index of a watched file, or -1.
+static __always_inline __s32 watched(__u64 mapping) {
+    if (only_mapping)
+        return mapping == only_mapping ? 0 : -1;
+    __u32 *file = bpf_map_lookup_elem(&files, &mapping);
+    return file ? (__s32)*file : -1;
 }
 
 static __always_inline struct thread *known_thread(struct task_struct *task) {
@@ -148,21 +154,32 @@ static __always_inline void flush(struct range *range) {
     range->record.length = 0;
 }
 
-static __always_inline void merge(struct range *range, const struct record *next) {
+// Returns the time if it read the clock, and otherwise 0.
+static __always_inline __u64 merge(struct range *range, const struct record *next) {
     struct record *held = &range->record;
-    bool same_burst = held->length && held->file == next->file &&
-                      next->time - range->grown_at < MERGE_GAP_NS &&
-                      next->time - held->time < MERGE_SPAN_NS;
-    range->grown_at = next->time;
-    if (same_burst && next->offset == held->offset + held->length) {
-        held->length += next->length;
-    } else if (same_burst && next->offset + next->length == held->offset) {
-        held->offset = next->offset;
-        held->length += next->length;
-    } else {
+    __u64 jiffy = bpf_jiffies64();
+    bool after = next->offset == held->offset + held->length;
+    bool before = next->offset + next->length == held->offset;
+    if (!held->length || held->file != next->file || range->jiffy != jiffy || !(after || before)) {
         flush(range);
-        *held = *next;
+        *range = (struct range){*next, jiffy, 0};
+        return held->time = bpf_ktime_get_ns();
     }
+    if (before)
+        held->offset = next->offset;
+    held->length += next->length;
+    if ((range->unclocked += next->length) < CLOCK_BYTES)
+        return 0;
+    range->unclocked = 0;
+    __u64 now = bpf_ktime_get_ns();
+    if (now - held->time > MERGE_SPAN_NS)
+        flush(range);
+    return now;
+}
+
+static __always_inline void submit_now(struct record *record) {
+    record->time = bpf_ktime_get_ns();
+    submit(record);
 }
 
 static __always_inline void report_stall(struct stall *stall) {
@@ -180,17 +197,24 @@ static __always_inline void end_stall(struct stall *stall) {
     stall->direct = false;
 }
 
-static __always_inline void begin_stall(struct stall *stall, enum stall_state state, __u32 file,
-                                        __u64 offset) {
-    end_stall(stall);
-    __u64 now = bpf_ktime_get_ns();
-    *stall = (struct stall){now, now, offset, file, state, false, false};
+// Passes on all that a thread has done in the kernel since it last entered.
+static __always_inline void settle(struct thread *thread) {
+    end_stall(&thread->stall);
+    flush(&thread->added);
+    flush(&thread->evicted);
 }
 
-static __always_inline void end_current_stall(void) {
+static __always_inline void begin_stall(struct thread *thread, enum stall_state state, __u32 file,
+                                        __u64 offset) {
+    settle(thread);
+    __u64 now = bpf_ktime_get_ns();
+    thread->stall = (struct stall){now, now, offset, file, state, false, false};
+}
+
+static __always_inline void settle_current(void) {
     struct thread *thread = known_thread(bpf_get_current_task_btf());
     if (thread)
-        end_stall(&thread->stall);
+        settle(thread);
 }
 
 static __always_inline struct record folio_record(struct folio *folio, __u32 file,
@@ -201,8 +225,7 @@ static __always_inline struct record folio_record(struct folio *folio, __u32 fil
     if (flags >> bpf_core_enum_value(enum pageflags, PG_head) & 1)
         order = bpf_core_field_exists(folio->_folio_order) ? folio->_folio_order
                                                            : folio->_flags_1 & 0xff;
-    return (struct record){bpf_ktime_get_ns(), folio->index << page_shift,
-                           1ULL << (page_shift + order), file, kind};
+    return (struct record){0, folio->index << page_shift, 1ULL << (page_shift + order), file, kind};
 }
 
 struct place {
@@ -226,38 +249,38 @@ static __always_inline void resolve_stall(struct task_struct *task, struct stall
     bool busy = bpf_find_vma(task, place.address, locate, &place, 0) == -16; // EBUSY
     if (busy)
         __sync_fetch_and_add(&lost_waits, 1);
-    __u32 *file = bpf_map_lookup_elem(&files, &place.mapping);
-    stall->state = file ? STALL_ON_MODEL : STALL_NONE;
-    stall->file = file ? *file : 0;
+    __s32 file = watched(place.mapping);
+    stall->state = file < 0 ? STALL_NONE : STALL_ON_MODEL;
+    stall->file = file;
     stall->offset = place.offset;
 }
 
 SEC("tp_btf/mm_filemap_add_to_page_cache")
 int BPF_PROG(page_added, struct folio *folio) {
-    __u32 *file = watched(folio->mapping);
-    if (!file)
+    __s32 file = watched((__u64)folio->mapping);
+    if (file < 0)
         return 0;
     struct thread *thread = current_thread();
     bool ours = thread ? thread->in_engine : in_engine(bpf_get_current_task_btf());
-    struct record added = folio_record(folio, *file, ours ? RECORD_READ : RECORD_FOREIGN_READ);
+    struct record added = folio_record(folio, file, ours ? RECORD_READ : RECORD_FOREIGN_READ);
     if (!thread) {
-        submit(&added);
+        submit_now(&added);
         return 0;
     }
-    merge(&thread->added, &added);
-    if (!ours)
+    __u64 now = merge(&thread->added, &added);
+    if (!ours || !now)
         return 0;
 
     struct stall *stall = &thread->stall;
     resolve_stall(bpf_get_current_task_btf(), stall);
     if (stall->state == STALL_NONE) {
         // A system call such as mmap(MAP_POPULATE) or madvise(WILLNEED).
-        stall->began_at = added.time;
+        stall->began_at = now;
         stall->offset = added.offset;
-        stall->file = *file;
+        stall->file = file;
         stall->state = STALL_ON_MODEL;
     }
-    stall->active_at = added.time;
+    stall->active_at = now;
     // Some file systems serve O_DIRECT through the cache; count those bytes once.
     stall->direct = false;
     return 0;
@@ -265,29 +288,29 @@ int BPF_PROG(page_added, struct folio *folio) {
 
 SEC("tp_btf/mm_filemap_delete_from_page_cache")
 int BPF_PROG(page_evicted, struct folio *folio) {
-    __u32 *file = watched(folio->mapping);
-    if (!file)
+    __s32 file = watched((__u64)folio->mapping);
+    if (file < 0)
         return 0;
-    struct record evicted = folio_record(folio, *file, RECORD_EVICT);
+    struct record evicted = folio_record(folio, file, RECORD_EVICT);
     struct thread *thread = current_thread();
     if (thread)
         merge(&thread->evicted, &evicted);
     else
-        submit(&evicted);
+        submit_now(&evicted);
     return 0;
 }
 
 // From Linux 6.12 the kernel names the file and page of a fault.
 SEC("tp_btf/mm_filemap_fault")
 int BPF_PROG(file_fault, struct address_space *mapping, unsigned long index) {
-    __u32 *file = watched(mapping);
-    if (!file) {
-        end_current_stall();
+    __s32 file = watched((__u64)mapping);
+    if (file < 0) {
+        settle_current();
         return 0;
     }
     struct thread *thread = current_thread();
     if (thread && thread->in_engine)
-        begin_stall(&thread->stall, STALL_ON_MODEL, *file, index << page_shift);
+        begin_stall(thread, STALL_ON_MODEL, file, index << page_shift);
     return 0;
 }
 
@@ -295,7 +318,7 @@ SEC("tp_btf/page_fault_user")
 int BPF_PROG(user_fault, unsigned long address) {
     struct thread *thread = known_thread(bpf_get_current_task_btf());
     if (thread && thread->in_engine)
-        begin_stall(&thread->stall, STALL_UNRESOLVED, 0, address);
+        begin_stall(thread, STALL_UNRESOLVED, 0, address);
     return 0;
 }
 
@@ -353,7 +376,7 @@ static __always_inline struct file *file_of(__u64 descriptor) {
 
 SEC("tp_btf/sys_enter")
 int BPF_PROG(call_entered, void *registers, long number) {
-    end_current_stall();
+    settle_current();
     bool positioned = number == nr_pread || number == nr_preadv || number == nr_preadv2;
     if (!positioned && number != nr_read && number != nr_readv)
         return 0;
@@ -363,8 +386,8 @@ int BPF_PROG(call_entered, void *registers, long number) {
     bool on_x86 = bpf_core_field_exists(x86->di);
     __u32 descriptor = on_x86 ? BPF_CORE_READ(x86, di) : BPF_CORE_READ(arm64, regs[0]);
     struct file *file = file_of(descriptor);
-    __u32 *index = watched(BPF_CORE_READ(file, f_mapping));
-    if (!index)
+    __s32 index = watched((__u64)BPF_CORE_READ(file, f_mapping));
+    if (index < 0)
         return 0;
     struct thread *thread = current_thread();
     if (!thread || !thread->in_engine)
@@ -372,7 +395,7 @@ int BPF_PROG(call_entered, void *registers, long number) {
     __s64 offset = on_x86 ? BPF_CORE_READ(x86, r10) : BPF_CORE_READ(arm64, regs[3]);
     if (!positioned || offset < 0)
         offset = BPF_CORE_READ(file, f_pos);
-    begin_stall(&thread->stall, STALL_ON_MODEL, *index, offset);
+    begin_stall(thread, STALL_ON_MODEL, index, offset);
     thread->stall.direct = BPF_CORE_READ(file, f_flags) & direct_flag;
     return 0;
 }
@@ -389,9 +412,7 @@ int BPF_PROG(call_returned, void *registers, long result) {
                               RECORD_DIRECT_READ};
         submit(&read);
     }
-    end_stall(stall);
-    flush(&thread->added);
-    flush(&thread->evicted);
+    settle(thread);
     return 0;
 }
 
