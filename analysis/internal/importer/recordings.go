@@ -1,0 +1,124 @@
+package importer
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/internal/input"
+	"github.com/moeprobe/moeprobe/analysis/recording"
+)
+
+// recordings is several recordings as one source, with their runs in the order in which they began.
+type recordings struct {
+	parts   []*part
+	runs    []partRun
+	numbers numbering
+}
+
+type part struct {
+	*recording.Reader
+	name      string
+	processes map[int32]int32 // from the number in the file
+}
+
+type partRun struct {
+	*part
+	index int
+}
+
+func (r partRun) run() event.Run { return r.Runs()[r.index] }
+
+// add opens a recording. Its content is used only if it cannot be read again.
+func (r *recordings) add(path string, info fs.FileInfo, content io.Reader) (err error) {
+	p := &part{name: info.Name(), processes: map[int32]int32{}}
+	if info.Mode().IsRegular() {
+		p.Reader, err = recording.Open(path)
+	} else {
+		p.Reader, err = openPiped(path, content)
+	}
+	if err == nil {
+		r.parts = append(r.parts, p)
+	}
+	return err
+}
+
+func openPiped(path string, content io.Reader) (*recording.Reader, error) {
+	file, err := input.Unnamed()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	defer func() { _ = file.Close() }()
+	if _, err := io.Copy(file, content); err != nil {
+		return nil, fmt.Errorf("copy %s: %w", path, err)
+	}
+	alias := fmt.Sprintf("/proc/self/fd/%d", file.Fd())
+	reader, err := recording.Open(alias)
+	if err != nil {
+		return nil, errors.New(strings.Replace(err.Error(), alias, path, 1))
+	}
+	return reader, nil
+}
+
+func (r *recordings) source() Source {
+	if len(r.parts) == 1 {
+		return r.parts[0].Reader
+	}
+	r.numbers = numbering{}
+	for _, p := range r.parts {
+		for i := range p.Runs() {
+			r.runs = append(r.runs, partRun{p, i})
+		}
+	}
+	slices.SortStableFunc(r.runs, func(a, b partRun) int { return a.run().WallStart.Compare(b.run().WallStart) })
+	return r
+}
+
+// Runs implements event.Source.
+func (r *recordings) Runs() []event.Run {
+	runs := make([]event.Run, len(r.runs))
+	for i, run := range r.runs {
+		runs[i] = run.run()
+	}
+	return runs
+}
+
+// Scan implements event.Source.
+func (r *recordings) Scan(run int, visit func(event.Event), kinds ...event.Kind) error {
+	from := r.runs[run]
+	return from.Scan(from.index, func(e event.Event) {
+		header := e.Head()
+		stored := header.Process
+		if stored != 0 {
+			if from.processes[stored] == 0 {
+				from.processes[stored] = r.numbers.claim(stored)
+			}
+			header.Process = from.processes[stored]
+		}
+		visit(e)
+		header.Process = stored // the reader may decode the next event against this one
+	}, kinds...)
+}
+
+// Incomplete implements event.Source.
+func (r *recordings) Incomplete() string {
+	var reasons []string
+	for _, p := range r.parts {
+		if reason := p.Incomplete(); reason != "" {
+			reasons = append(reasons, p.name+": "+reason)
+		}
+	}
+	return some(reasons, "; ")
+}
+
+// Close releases the files.
+func (r *recordings) Close() (err error) {
+	for _, p := range r.parts {
+		err = errors.Join(err, p.Close())
+	}
+	return err
+}

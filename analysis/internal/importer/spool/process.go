@@ -1,0 +1,166 @@
+package spool
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+)
+
+// The lanes, in the order in which events of one instant come: what encloses or causes comes first.
+const (
+	laneRange = iota
+	laneRuntime
+	laneDriver
+	laneWork
+	laneCount
+)
+
+// The reasons of a Loss that importers share.
+const (
+	Untimed = "no valid time"
+	Damaged = "damaged in the file"
+)
+
+// MaxDuration is longer than any real event, and shorter than one that is measured from a zero timestamp.
+const MaxDuration = 7 * 24 * time.Hour
+
+// File is what an importer found in one file.
+type File struct {
+	Origin     string
+	Processes  []*Process // at least one
+	Notices    []event.Notice
+	Incomplete string
+}
+
+// Note adds a notice about the file.
+func (f *File) Note(code, message string) {
+	f.Notices = append(f.Notices, event.Notice{Code: code, Message: message})
+}
+
+// Process takes the events of one process, and ignores the process in their
+// headers. Its fields may be set at any time before Store.Source.
+type Process struct {
+	Worker  event.Worker           // its Process is given to all events
+	Offset  event.Time             // is added to all times
+	Devices map[int32]event.Device // those without work are left out
+
+	store   *Store
+	lanes   [laneCount]lane
+	used    map[int32]bool
+	losses  []event.Loss
+	summary Summary
+}
+
+// Summary is equal for two copies of a process's trace.
+type Summary struct {
+	Events, Work int64
+	First, Last  event.Time // mean nothing without events
+	Durations    time.Duration
+}
+
+// NewProcess returns a process of unknown rank.
+func (s *Store) NewProcess() *Process {
+	if s.processes++; s.processes > MaxProcesses {
+		s.fail("there are more processes than the limit of %d", MaxProcesses)
+	}
+	return &Process{
+		Worker: event.Worker{Rank: -1}, store: s, used: map[int32]bool{},
+		summary: Summary{First: math.MaxInt64, Last: math.MinInt64},
+	}
+}
+
+// Summary describes what has been added.
+func (p *Process) Summary() Summary {
+	s := p.summary
+	s.First, s.Last = s.First+p.Offset, s.Last+p.Offset
+	return s
+}
+
+func (p *Process) count(at event.Time, d time.Duration) {
+	s := &p.summary
+	s.Events++
+	s.First, s.Last, s.Durations = min(s.First, at), max(s.Last, at.Add(d)), s.Durations+d
+}
+
+// AddWork adds w under the given name.
+func (p *Process) AddWork(w *event.Work, name Name) {
+	if !p.used[w.Device] {
+		if len(p.used) == MaxDevices {
+			p.store.fail("a process has more devices than the limit of %d", MaxDevices)
+			return
+		}
+		p.used[w.Device] = true
+	}
+	p.count(w.Time, w.Duration)
+	p.summary.Work++
+	p.store.add(&p.lanes[laneWork], w.Time, nil, int64(w.Duration), int64(w.Op), int64(w.Device), w.Stream, int64(name),
+		w.Correlation, w.Graph, w.GraphNode, w.Bytes,
+		int64(w.Grid[0]), int64(w.Grid[1]), int64(w.Grid[2]), int64(w.Block[0]), int64(w.Block[1]), int64(w.Block[2]))
+}
+
+// Call says what a function of CUDA or HIP does.
+type Call struct {
+	Queues bool // it gives a device work
+	Graph  bool
+	Driver bool
+}
+
+// CallNamed goes by the function's name, which may have a suffix such as _v7000 or _ptsz.
+func CallNamed(name string) Call {
+	name = strings.ToLower(name)
+	has := func(part string) bool { return strings.Contains(name, part) }
+	return Call{
+		Queues: (has("launch") || has("memcpy") || has("memset")) && !has("hostfunc") && !has("node"),
+		Graph:  has("graphlaunch"),
+		Driver: strings.HasPrefix(name, "cu") && !strings.HasPrefix(name, "cuda"),
+	}
+}
+
+// AddLaunch adds a call that queues work.
+func (p *Process) AddLaunch(at event.Time, d time.Duration, thread, correlation int64, call Call) {
+	l, graph := laneRuntime, int64(0)
+	if call.Driver {
+		l = laneDriver
+	}
+	if call.Graph {
+		graph = 1
+	}
+	p.count(at, d)
+	p.store.add(&p.lanes[l], at, nil, int64(d), thread, correlation, graph)
+}
+
+// AddRange adds a named stretch of host time. Such names often hold a counter, so none stays in memory.
+func (p *Process) AddRange(at event.Time, d time.Duration, thread int64, name []byte) {
+	p.count(at, d)
+	p.store.add(&p.lanes[laneRange], at, name, int64(d), thread)
+}
+
+// Lose counts one unusable record.
+func (p *Process) Lose(of event.Kind, reason string) {
+	at := slices.IndexFunc(p.losses, func(l event.Loss) bool { return l.Of == of && l.Reason == reason })
+	if at < 0 {
+		at, p.losses = len(p.losses), append(p.losses, event.Loss{Of: of, Reason: reason})
+	}
+	p.losses[at].Count++
+}
+
+// describe gives the events that have no time of their own.
+func (p *Process) describe(at event.Time, visit func(event.Event)) {
+	header := event.Header{Time: at, Process: p.Worker.Process}
+	worker := p.Worker
+	worker.Header = header
+	visit(&worker)
+	for _, id := range slices.Sorted(maps.Keys(p.used)) {
+		device := p.Devices[id]
+		device.Header, device.Device = header, id
+		visit(&device)
+	}
+	for _, loss := range p.losses {
+		loss.Header = header
+		visit(&loss)
+	}
+}
