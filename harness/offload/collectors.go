@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// The eBPF ring holds three times this at two million unmerged pages a second.
-	tracePeriod  = 50 * time.Millisecond
+	// The eBPF ring holds twice this at two million unmerged pages a second.
+	tracePeriod  = 100 * time.Millisecond
 	samplePeriod = 5 * time.Millisecond
 	memoryPeriod = 100 * time.Millisecond
 )

@@ -93,7 +93,7 @@ func BenchmarkReaderSide(b *testing.B) {
 	var reading time.Duration
 	for b.Loop() {
 		for range 16 {
-			// About what two million events a second leave between two drains.
+			// Evicting adds few events, since those merge.
 			check(b, engine("exact", p.path, 0, 100_000*pageSize).Run())
 			p.evict(b)
 			began := time.Now()

@@ -19,7 +19,7 @@ import (
 // Watcher is a running probe.
 type Watcher interface {
 	// Drain passes on what has happened since the last call. It should be
-	// called every few tens of milliseconds.
+	// called every 100 ms or sooner.
 	Drain(sink event.Sink) error
 	// Close passes on what remains and stops the probe.
 	Close(sink event.Sink) error

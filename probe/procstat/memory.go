@@ -4,11 +4,14 @@ package procstat
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/prometheus/procfs"
 
 	"github.com/moeprobe/moeprobe/analysis/event"
 )
+
+const maxListAge = 2 * time.Second
 
 // Tree follows the descendants of a process that adopts their orphans.
 type Tree struct {
@@ -16,10 +19,13 @@ type Tree struct {
 	// parents holds each process's parent when it was first seen, so that a
 	// sample reads nothing of the host's other processes a second time.
 	parents map[int]int
+	// Listing /proc costs more than a sample does, so Memory does it only when due.
+	members        procfs.Procs
+	began, listDue time.Time
 }
 
 // NewTree follows the descendants of root.
-func NewTree(root int) *Tree { return &Tree{root: root, parents: map[int]int{}} }
+func NewTree(root int) *Tree { return &Tree{root: root, parents: map[int]int{}, began: time.Now()} }
 
 // Processes returns the descendants that exist now.
 func (t *Tree) Processes() procfs.Procs {
@@ -44,7 +50,11 @@ func (t *Tree) Processes() procfs.Procs {
 // Memory sums the memory of the descendants. It returns false if none is alive.
 func (t *Tree) Memory() (event.Memory, bool) {
 	sum := event.Memory{Header: event.Header{Time: event.Now()}}
-	for _, process := range t.Processes() {
+	if now := time.Now(); now.After(t.listDue) || len(t.members) == 0 {
+		// Processes start early, as a rule.
+		t.members, t.listDue = t.Processes(), now.Add(min(now.Sub(t.began)/2, maxListAge))
+	}
+	for _, process := range t.members {
 		if status, err := process.NewStatus(); err == nil {
 			sum.RSS += int64(status.VmRSS)
 			sum.Anon += int64(status.RssAnon)

@@ -10,7 +10,7 @@ import (
 type Collector interface {
 	// Attach adds to spec the variables and files that the engine must get.
 	Attach(spec *launcher.Spec) error
-	// Drain passes on what has happened since the last call. It is called about every 50 ms.
+	// Drain passes on what has happened since the last call. It is called every 100 ms or sooner.
 	Drain(sink event.Sink) error
 	// Close passes on what remains once the engine has ended, or never started.
 	Close(sink event.Sink) error
