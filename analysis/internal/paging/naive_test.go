@@ -88,6 +88,9 @@ func TestLedgerAgreesWithANaiveModel(t *testing.T) {
 		layers, experts := rapid.IntRange(1, 3).Draw(t, "layers"), rapid.IntRange(1, 4).Draw(t, "experts")
 		source := &testenv.Source{Run: newScene().Run}
 		source.Run.Model = drawModel(t, &want, layers, experts)
+		// A run that reads nothing at all would be taken for one of another file.
+		source.Events.Add(&event.Pages{Header: event.Header{Time: -1}, Op: event.PageRead, Offset: source.Run.Model.Files[0].Size - 1, Size: 1})
+		want.resident[0][len(want.resident[0])-1] = true
 		used := map[ExpertID]bool{}
 		for pass := range rapid.Int64Range(1, 8).Draw(t, "passes") {
 			const length = 200
