@@ -19,21 +19,25 @@ type Result struct {
 // Layer is the load on one layer's experts. Its figures are nil if it routed nothing.
 type Layer struct {
 	Layer       int      `json:"layer"`
+	Name        string   `json:"name,omitempty"` // the engine's own, if the run has no model
 	Counts      []int64  `json:"counts"`
 	EntropyBits *float64 `json:"entropy_bits"`
 	MaxOverMean *float64 `json:"max_over_mean"`
 }
 
-// Analyse reads one run, which must have a sound model. It returns nil if the run has no routing.
+// Analyse reads one run, whose model must be sound if it has one. It returns nil if the run has no routing.
 func Analyse(source event.Source, run int) (*Result, error) {
-	result := &Result{Run: run + 1}
+	layers, err := layersOf(source, run)
+	if len(layers) == 0 {
+		return nil, err
+	}
+	result := &Result{Run: run + 1, Layers: layers}
 	counts := map[int32][]int64{}
-	for _, layer := range source.Runs()[run].Model.Layers() {
-		counts[int32(layer.Block)] = make([]int64, layer.Experts)
-		result.Layers = append(result.Layers, Layer{Layer: layer.Block, Counts: counts[int32(layer.Block)]})
+	for _, layer := range layers {
+		counts[int32(layer.Layer)] = layer.Counts
 	}
 	ignored := map[int64]bool{}
-	err := source.Scan(run, func(e event.Event) {
+	err = source.Scan(run, func(e event.Event) {
 		switch e := e.(type) {
 		case *event.Step:
 			if e.Phase == event.PhaseWarmup || e.Unfinished || e.Inferred {

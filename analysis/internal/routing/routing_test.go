@@ -31,3 +31,34 @@ func TestCountsLeaveOutWarmupAndUnfinishedPasses(t *testing.T) {
 		t.Errorf("%v\n%s", err, diff)
 	}
 }
+
+func TestRoutersStandInForAModel(t *testing.T) {
+	first := event.Header{Time: 1, Step: 1}
+	source := &testenv.Source{Events: testenv.Events{
+		&event.Router{Block: 7, Experts: 2, Name: "last"},
+		&event.Step{Header: first, Tokens: 2},
+		&event.Routing{Header: first, Block: 3, TopK: 1, Experts: []int32{0, 2}},
+		&event.Router{Header: event.Header{Time: 2}, Block: 3, Experts: 3, Name: "first"},
+		&event.Router{Header: event.Header{Time: 3}, Block: 3, Experts: 3, Name: "first again"},
+	}}
+	got, err := Analyse(source, 0)
+	want := &Result{Run: 1, Tokens: 2, Selections: 2, Layers: []Layer{
+		{Layer: 3, Name: "first", Counts: []int64{1, 0, 1}, EntropyBits: new(1.0), MaxOverMean: new(1.5)},
+		{Layer: 7, Name: "last", Counts: []int64{0, 0}},
+	}}
+	if diff := cmp.Diff(want, got); err != nil || diff != "" {
+		t.Errorf("%v\n%s", err, diff)
+	}
+}
+
+func TestARunWithoutRoutersHasNoRouting(t *testing.T) {
+	if got, err := Analyse(&testenv.Source{}, 0); got != nil || err != nil {
+		t.Error(got, err)
+	}
+}
+
+func TestAnAbsurdRouterIsRefused(t *testing.T) {
+	if _, err := Analyse(&testenv.Source{Events: testenv.Events{&event.Router{Experts: 1<<31 - 1}}}, 0); err == nil {
+		t.Error("no error")
+	}
+}

@@ -1,0 +1,76 @@
+package nvml
+
+import (
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+)
+
+// pcieUnit is the bytes in the "KB" of NVML's PCIe counters.
+const pcieUnit = 1024
+
+type device struct {
+	handle nvml.Device
+	uuid   string
+}
+
+// findDevices leaves out those that a container or a job scheduler withholds.
+func findDevices(library nvml.Interface) []device {
+	count, result := library.DeviceGetCount()
+	if result != nvml.SUCCESS {
+		return nil
+	}
+	var devices []device
+	for i := range count {
+		handle, result := library.DeviceGetHandleByIndex(i)
+		if result != nvml.SUCCESS {
+			continue
+		}
+		if uuid, result := handle.GetUUID(); result == nvml.SUCCESS {
+			devices = append(devices, device{handle, uuid})
+		}
+	}
+	return devices
+}
+
+func (d device) sample(withPCIe bool) event.Telemetry {
+	t := event.Telemetry{UUID: d.uuid, PCIeSentBytesPerS: event.Absent, PCIeReceivedBytesPerS: event.Absent}
+	if withPCIe {
+		t.PCIeSentBytesPerS, t.PCIeReceivedBytesPerS = d.pcie(nvml.PCIE_UTIL_TX_BYTES), d.pcie(nvml.PCIE_UTIL_RX_BYTES)
+	}
+	// Energy is the one figure that is divided by a time, so it is read next to the clock.
+	t.EnergyMillijoules = orAbsent(d.handle.GetTotalEnergyConsumption())
+	t.Time = event.Now()
+
+	use, result := d.handle.GetUtilizationRates()
+	t.BusyPercent, t.MemoryBusyPercent = orAbsent(use.Gpu, result), orAbsent(use.Memory, result)
+	t.MemoryUsedBytes = d.memoryUsed()
+	t.PowerMilliwatts = orAbsent(d.handle.GetPowerUsage())
+	t.SMClockMHz = orAbsent(d.handle.GetClockInfo(nvml.CLOCK_SM))
+	t.MemoryClockMHz = orAbsent(d.handle.GetClockInfo(nvml.CLOCK_MEM))
+	if t.ThrottleReasons = orAbsent(d.handle.GetCurrentClocksEventReasons()); t.ThrottleReasons == event.Absent {
+		t.ThrottleReasons = orAbsent(d.handle.GetCurrentClocksThrottleReasons()) // its name before driver 535
+	}
+	return t
+}
+
+func (d device) pcie(counter nvml.PcieUtilCounter) int64 {
+	rate, result := d.handle.GetPcieThroughput(counter)
+	return orAbsent(uint64(rate)*pcieUnit, result)
+}
+
+// memoryUsed leaves out what the driver reserves, unless it is too old to say.
+func (d device) memoryUsed() int64 {
+	if memory, result := d.handle.GetMemoryInfo_v2(); result == nvml.SUCCESS {
+		return int64(memory.Used)
+	}
+	memory, result := d.handle.GetMemoryInfo()
+	return orAbsent(memory.Used, result)
+}
+
+func orAbsent[T uint32 | uint64](value T, result nvml.Return) int64 {
+	if result != nvml.SUCCESS {
+		return event.Absent
+	}
+	return int64(value)
+}

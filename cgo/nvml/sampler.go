@@ -1,0 +1,118 @@
+// Package nvml samples the host's NVIDIA devices through go-nvml. The figures
+// are those of whole devices, whoever uses them.
+package nvml
+
+//go:generate ./list-symbols.sh
+
+// #cgo CFLAGS: -Wall -Wextra
+// #cgo LDFLAGS: -ldl
+import "C" // links forward.c
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+)
+
+const (
+	// NVML renews its fastest counters about this often.
+	period = 100 * time.Millisecond
+	// A PCIe reading keeps the driver busy for 40 ms, so only some samples have one.
+	samplesPerPCIe = 5
+	maxPending     = 4096
+	// A call may never return on a device that has fallen off the bus.
+	closePatience = 2 * time.Second
+)
+
+// Sampler reads each device in a goroutine of its own, since NVML's calls block.
+type Sampler struct {
+	library nvml.Interface
+	pending chan event.Telemetry
+	dropped atomic.Int64
+	stop    chan struct{}
+	running sync.WaitGroup
+}
+
+// Open starts to sample. It fails without a driver or a device.
+func Open() (*Sampler, error) { return open(nvml.New(), period, maxPending) }
+
+func open(library nvml.Interface, period time.Duration, capacity int) (*Sampler, error) {
+	switch result := library.Init(); result {
+	case nvml.SUCCESS:
+	case nvml.ERROR_LIBRARY_NOT_FOUND:
+		return nil, errors.New("no NVIDIA driver: libnvidia-ml.so.1 cannot be loaded")
+	default:
+		return nil, fmt.Errorf("start NVML: %w (check that nvidia-smi works)", result)
+	}
+	devices := findDevices(library)
+	if len(devices) == 0 {
+		_ = library.Shutdown()
+		return nil, errors.New("NVML shows no device that this user may read (check that nvidia-smi lists one)")
+	}
+	s := &Sampler{library: library, pending: make(chan event.Telemetry, capacity), stop: make(chan struct{})}
+	for _, d := range devices {
+		s.running.Go(func() { s.watch(d, period) })
+	}
+	return s, nil
+}
+
+func (s *Sampler) watch(d device, period time.Duration) {
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	for n := 0; ; n++ {
+		// The first and last samples bracket the run's energy, so neither waits for PCIe.
+		s.keep(d.sample(n%samplesPerPCIe == 1))
+		select {
+		case <-ticker.C:
+		case <-s.stop:
+			s.keep(d.sample(false))
+			return
+		}
+	}
+}
+
+func (s *Sampler) keep(sample event.Telemetry) {
+	select {
+	case s.pending <- sample:
+	default:
+		s.dropped.Add(1)
+	}
+}
+
+// Drain hands over the samples taken since the last call. It never calls the driver.
+func (s *Sampler) Drain(sink event.Sink) error {
+	for range len(s.pending) {
+		sample := <-s.pending
+		sink.Add(&sample)
+	}
+	if dropped := s.dropped.Swap(0); dropped > 0 {
+		sink.Add(&event.Loss{Header: event.Header{Time: event.Now()}, Of: event.KindTelemetry, Count: dropped})
+	}
+	return nil
+}
+
+// Close takes a last sample of each device, and hands over what remains. Call it once.
+func (s *Sampler) Close(sink event.Sink) error {
+	close(s.stop)
+	stopped := make(chan struct{})
+	go func() {
+		s.running.Wait()
+		_ = s.library.Shutdown()
+		close(stopped)
+	}()
+	select {
+	case <-stopped:
+	case <-time.After(closePatience):
+		sink.Add(&event.Notice{
+			Header: event.Header{Time: event.Now()}, Code: "telemetry_stuck",
+			Message: "the driver stopped answering NVML's calls, so a device's last samples are missing (check nvidia-smi and dmesg)",
+		})
+	}
+	return s.Drain(sink)
+}
