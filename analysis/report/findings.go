@@ -25,7 +25,7 @@ func findings(doc *document) []string {
 		if !(tight.median(waitShare) < 0.05) {
 			note(readAheadFinding(tight))
 			note(denseFinding(tight, doc.Model))
-			note(firstUseFinding(tight))
+			note(missFinding(tight))
 		}
 		note(noiseFinding(good))
 	}
@@ -102,8 +102,12 @@ func denseFinding(l level, m *model) string {
 		"Raise the limit, or put them on a GPU.", l.phrase(), percent(share), units.Memory(m.Bytes-m.ExpertBytes))
 }
 
-func firstUseFinding(l level) string {
+func missFinding(l level) string {
 	share := l.median(firstUseShare)
+	if hits := l.median(decodeHitRate); hits < 0.05 && share < 1 {
+		return fmt.Sprintf("%s, the hit rate is %s: what one token reads pushes out the experts before they are chosen again. "+
+			"A little more memory will not help; the limit must first hold a whole token's reads.", l.phrase(), percent(hits))
+	}
 	if !(share >= 0.5) {
 		return ""
 	}

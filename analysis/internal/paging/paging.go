@@ -148,6 +148,11 @@ func (a *account) fillReads(r *Result) {
 		// A sample reports at once what took a whole period to read.
 		Peak: perSecond(r.Probe == event.ProbeEBPF && a.ledger.peakBytes > 0, a.ledger.peakBytes, peakWindow),
 	}
+	for _, mean := range []*float64{r.ReadBytesPerS.Load, r.ReadBytesPerS.Prefill, r.ReadBytesPerS.Decode} {
+		if peak := r.ReadBytesPerS.Peak; peak != nil && mean != nil {
+			*peak = max(*peak, *mean) // a phase may be shorter than the window
+		}
+	}
 	// Some kernels and file systems keep no such count.
 	counted := total == 0 || r.KernelReadBytes == nil || *r.KernelReadBytes > 0
 	if r.KernelDecodeReadBytes = when(sees.passes && counted, decode.kernelBytes); !counted {

@@ -243,9 +243,9 @@ func TestPeakThroughputNeedsAFullWindow(t *testing.T) {
 	s := usual()
 	same(t, "a burst", s.analysed(t).ReadBytesPerS.Peak, (*float64)(nil))
 	for at := 1000 * ms; at < 1250*ms; at += 10 * ms {
-		s.pages(at, event.PageRead, 0, 1000)
+		s.pages(at, event.PageRead, 0, 90_000)
 	}
-	same(t, "a steady stream", s.analysed(t).ReadBytesPerS.Peak, new(100_000.0))
+	same(t, "a steady stream", s.analysed(t).ReadBytesPerS.Peak, new(9e6))
 }
 
 func TestALongRunKeepsABoundedTimelineWithTheSameTotals(t *testing.T) {
