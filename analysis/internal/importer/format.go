@@ -6,7 +6,10 @@ import (
 	"strings"
 )
 
-const sniffBytes = 4096
+const (
+	sniffBytes  = 4096
+	sqliteMagic = "SQLite format 3\x00"
+)
 
 type format uint8
 
@@ -47,7 +50,7 @@ func sniff(path string, start []byte) (format, error) {
 		return 0, &foreignError{path + " is empty"}
 	case starts("\x89MOE"):
 		return formatRecording, nil
-	case strings.HasPrefix(head, "SQLite format 3\x00"):
+	case strings.HasPrefix(head, sqliteMagic):
 		return formatNsight, nil
 	case len(text) == 0 || text[0] == '{' || text[0] == '[':
 		return formatKineto, nil

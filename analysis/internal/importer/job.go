@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/moeprobe/moeprobe/analysis/internal/importer/kineto"
+	"github.com/moeprobe/moeprobe/analysis/internal/importer/nsight"
 	"github.com/moeprobe/moeprobe/analysis/internal/importer/spool"
 	"github.com/moeprobe/moeprobe/analysis/internal/input"
 )
@@ -113,11 +114,13 @@ func (j *job) add(path string, info fs.FileInfo) error {
 	switch format {
 	case formatRecording:
 		return j.recordings.add(path, info, content)
-	default:
+	case formatNsight:
+		found, err = j.readExport(path, info, start, content)
+	case formatKineto:
 		found, err = kineto.Read(content, j.store)
 	}
 	switch {
-	case errors.Is(err, kineto.ErrOtherJSON):
+	case errors.Is(err, kineto.ErrOtherJSON), errors.Is(err, nsight.ErrOtherDatabase):
 		return foreign(path, err.Error())
 	case err != nil:
 		return fmt.Errorf("%s: %w", path, err)

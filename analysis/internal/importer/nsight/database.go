@@ -1,0 +1,251 @@
+package nsight
+
+import (
+	"context"
+	"database/sql"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+	"time"
+
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+	"modernc.org/sqlite/vfs"
+)
+
+// The limits of docs/import.md.
+const (
+	maxBytes      = 256 << 30
+	maxValueBytes = 32 << 20
+)
+
+const headerBytes = 100
+
+// Size returns the bytes that a database says at its start that it has, or the limit if it does not say.
+func Size(header []byte) (int64, error) {
+	page, pages, err := geometry(header)
+	if pages == 0 {
+		return maxBytes, err
+	}
+	return page * pages, err
+}
+
+func geometry(header []byte) (page, pages int64, err error) {
+	if len(header) < headerBytes {
+		return 0, 0, fmt.Errorf("it is cut off at byte %d, within the header of its database", len(header))
+	}
+	if page = int64(binary.BigEndian.Uint16(header[16:])); page == 1 {
+		page = 1 << 16
+	}
+	// The count holds only if the change counter is the one for which it was written.
+	if string(header[24:28]) == string(header[92:96]) {
+		pages = int64(binary.BigEndian.Uint32(header[28:]))
+	}
+	switch {
+	case page < 512:
+		return 0, 0, fmt.Errorf("the page size at byte 16, %d, is not one of SQLite's", page)
+	case page*pages > maxBytes:
+		return 0, 0, fmt.Errorf("the size at byte 28 passes the limit of %d GiB", maxBytes>>30)
+	}
+	return page, pages, nil
+}
+
+// database is an export, open for reading.
+type database struct {
+	cutOff  bool
+	columns map[string]map[string]bool // by table, in lower case
+
+	files   *vfs.FS
+	pool    *sql.DB
+	conn    *sql.Conn
+	strings *sql.Stmt
+}
+
+// openDatabase gives SQLite the data through a file system of its own. So it can
+// read a file with no name, and can neither write nor look for a journal.
+func openDatabase(data io.ReaderAt, size int64) (*database, error) {
+	header := make([]byte, headerBytes)
+	n, err := data.ReadAt(header, 0)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	page, pages, err := geometry(header[:n])
+	if err != nil {
+		return nil, err
+	}
+	db := &database{cutOff: size < page*pages || size%page != 0, columns: map[string]map[string]bool{}}
+	// SQLite would fill part of a page with zeros, and read them as rows.
+	if err := db.connect(oneFile{data, size - size%page}); err != nil {
+		db.close()
+		if db.cutOff {
+			return nil, fmt.Errorf("it is cut off at byte %d, before the list of its tables (export it again)", size)
+		}
+		return nil, fmt.Errorf("the list of its tables, from byte %d, is unreadable: %w", headerBytes, err)
+	}
+	return db, nil
+}
+
+func (db *database) connect(files fs.FS) error {
+	name, registered, err := vfs.New(files)
+	if err != nil {
+		return err
+	}
+	db.files = registered
+	// With writable_schema, SQLite reads a file that is shorter than its header says.
+	if db.pool, err = sql.Open("sqlite", "file:export?mode=ro&immutable=1&_pragma=writable_schema(1)&_pragma=cell_size_check(1)&vfs="+name); err != nil {
+		return err
+	}
+	if db.conn, err = db.pool.Conn(context.Background()); err != nil {
+		return err
+	}
+	if _, err := sqlite.Limit(db.conn, sqlite3.SQLITE_LIMIT_LENGTH, maxValueBytes); err != nil {
+		return err
+	}
+	// A view or a virtual table has no root page. Reading one would run what the file's author wrote.
+	const schema = `SELECT lower(t.name), lower(c.name) FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table' AND t.rootpage > 0`
+	err = db.rows(schema, 2, func(values row) error {
+		if db.columns[values.text(0)] == nil {
+			db.columns[values.text(0)] = map[string]bool{}
+		}
+		db.columns[values.text(0)][values.text(1)] = true
+		return nil
+	})
+	if db.cutOff && len(db.columns) > 0 {
+		err = nil
+	}
+	if err == nil && db.has("StringIds", "id", "value") {
+		db.strings, err = db.conn.PrepareContext(context.Background(), "SELECT value FROM StringIds WHERE id = ?")
+	}
+	return err
+}
+
+func (db *database) close() {
+	if db.strings != nil {
+		_ = db.strings.Close()
+	}
+	if db.conn != nil {
+		_ = db.conn.Close()
+	}
+	if db.pool != nil {
+		_ = db.pool.Close()
+	}
+	if db.files != nil {
+		_ = db.files.Close()
+	}
+}
+
+func (db *database) has(table string, columns ...string) bool {
+	known := db.columns[strings.ToLower(table)]
+	for _, column := range columns {
+		if !known[strings.ToLower(column)] {
+			return false
+		}
+	}
+	return known != nil
+}
+
+// query reads a table, if it exists. A column that it lacks is NULL, unless it is among the first required.
+type query struct {
+	table    string
+	columns  []string
+	required int
+	where    string
+}
+
+func (db *database) each(q query, visit func(row) error) error {
+	if !db.has(q.table) {
+		return nil
+	}
+	terms := make([]string, len(q.columns))
+	for i, column := range q.columns {
+		switch {
+		case db.has(q.table, column):
+			terms[i] = "`" + column + "`"
+		case i < q.required:
+			return fmt.Errorf("it has no column %s", column)
+		default:
+			terms[i] = "NULL"
+		}
+	}
+	text := "SELECT " + strings.Join(terms, ",") + " FROM " + q.table
+	if q.where != "" {
+		text += " WHERE " + q.where
+	}
+	return db.rows(text, len(terms), visit)
+}
+
+func (db *database) rows(text string, columns int, visit func(row) error) error {
+	rows, err := db.conn.QueryContext(context.Background(), text)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = rows.Close() }()
+	values, targets := make(row, columns), make([]any, columns)
+	for i := range values {
+		targets[i] = &values[i]
+	}
+	for rows.Next() {
+		if err := rows.Scan(targets...); err != nil {
+			return err
+		}
+		if err := visit(values); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+func (db *database) lookUp(key int64) (text string, err error) {
+	if db.strings == nil {
+		return "", sql.ErrNoRows
+	}
+	err = db.strings.QueryRow(key).Scan(&text)
+	return text, err
+}
+
+func isDamage(err error) bool {
+	var failure *sqlite.Error
+	return errors.As(err, &failure) && failure.Code()&0xff == sqlite3.SQLITE_CORRUPT
+}
+
+// row is valid until the next. What is NULL or of another type reads as zero.
+type row []any
+
+func (values row) integer(i int) int64 {
+	n, _ := values[i].(int64)
+	return n
+}
+
+func (values row) text(i int) string {
+	text, _ := values[i].(string)
+	return strings.ToValidUTF8(text, "\ufffd")
+}
+
+// oneFile is a file system that holds only the export.
+type oneFile struct {
+	data io.ReaderAt
+	size int64
+}
+
+func (f oneFile) Open(name string) (fs.File, error) {
+	if name != "export" {
+		return nil, fs.ErrNotExist
+	}
+	return openFile{io.NewSectionReader(f.data, 0, f.size)}, nil
+}
+
+// openFile is an fs.File that can seek, and its own fs.FileInfo.
+type openFile struct {
+	*io.SectionReader
+}
+
+func (f openFile) Stat() (fs.FileInfo, error) { return f, nil }
+func (openFile) Close() error                 { return nil }
+func (openFile) Name() string                 { return "export" }
+func (openFile) Mode() fs.FileMode            { return 0o400 }
+func (openFile) ModTime() time.Time           { return time.Time{} }
+func (openFile) IsDir() bool                  { return false }
+func (openFile) Sys() any                     { return nil }
