@@ -23,4 +23,13 @@ add_executable(moeprobe-replay ${shim}/replay.c)
 target_compile_options(moeprobe-replay PRIVATE -fPIC)
 target_link_options(moeprobe-replay PRIVATE -pie)
 
-install(TARGETS moeprobe-shim moeprobe-replay DESTINATION lib/moeprobe)
+# The GPU collector needs nothing of CUDA. Its thread and exit handler must outlive a dlclose.
+set(collector collector.c calls.c load.c pool.c records.c writer.c)
+list(TRANSFORM collector PREPEND cuda/collector/csrc/)
+find_package(Threads REQUIRED)
+add_library(moeprobe-cupti SHARED ${collector})
+set_target_properties(moeprobe-cupti PROPERTIES C_VISIBILITY_PRESET hidden)
+target_link_libraries(moeprobe-cupti PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
+target_link_options(moeprobe-cupti PRIVATE -Wl,-z,nodelete)
+
+install(TARGETS moeprobe-shim moeprobe-replay moeprobe-cupti DESTINATION lib/moeprobe)

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 
+	"github.com/moeprobe/moeprobe/cgo/cupti"
 	"github.com/moeprobe/moeprobe/cgo/shim"
 	"github.com/moeprobe/moeprobe/harness/internal/launcher"
 )
@@ -45,9 +47,14 @@ type Native string
 const (
 	Shim         Native = "shim"
 	ReplayEngine Native = "replay"
+	GPUCollector Native = "cupti"
 )
 
-const helperArgument = "__build-native"
+// The first arguments of a re-exec.
+const (
+	helperArgument = "__build-native"
+	driverArgument = "__find-gpu"
+)
 
 // Path finds or builds the file. The user does so, since the engine will load it.
 func (n Native) Path(ctx context.Context, user *launcher.User) (string, error) {
@@ -62,14 +69,44 @@ func (n Native) Path(ctx context.Context, user *launcher.User) (string, error) {
 }
 
 func (n Native) find() (string, error) {
-	if n == ReplayEngine {
+	switch n {
+	case ReplayEngine:
 		return shim.ReplayEngine()
+	case GPUCollector:
+		return cupti.Library()
 	}
 	return shim.Library()
 }
 
-// RunIfHelper returns at once unless Path started this process.
+// DriverMajor returns the newest major version of CUDA that the host's driver
+// runs, or why there is no GPU. The driver is loaded only in a child.
+func DriverMajor(ctx context.Context, user *launcher.User) (int, error) {
+	output, exitCode, err := Output(ctx, user, "/proc/self/exe", driverArgument)
+	if err != nil {
+		return 0, err
+	}
+	// The driver may print lines of its own.
+	_, answer, answered := strings.Cut(output, driverArgument)
+	answer, _, _ = strings.Cut(answer, "\n")
+	if !answered {
+		return 0, fmt.Errorf("no NVIDIA GPU can be used: starting the driver ended a process with status %d, check nvidia-smi", exitCode)
+	}
+	if major, err := strconv.Atoi(answer); err == nil {
+		return major, nil
+	}
+	return 0, errors.New(answer)
+}
+
+// RunIfHelper returns at once unless this package started this process.
 func RunIfHelper() {
+	if len(os.Args) == 2 && os.Args[1] == driverArgument {
+		if major, err := cupti.Driver(); err != nil {
+			fmt.Printf("%s%v\n", driverArgument, err)
+		} else {
+			fmt.Printf("%s%d\n", driverArgument, major)
+		}
+		os.Exit(0)
+	}
 	if len(os.Args) != 3 || os.Args[1] != helperArgument {
 		return
 	}

@@ -1,0 +1,183 @@
+package cupti
+
+// #include "../../cuda/collector/csrc/ring.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+)
+
+var losses = [C.LOSS_CAUSES]event.Loss{
+	C.LOSS_FULL_WORK:      {Of: event.KindWork},
+	C.LOSS_FULL_LAUNCH:    {Of: event.KindLaunch},
+	C.LOSS_FULL_MARKER:    {Of: event.KindRange},
+	C.LOSS_IN_CUPTI:       {Of: event.KindWork, Reason: "CUPTI ran out of buffers"},
+	C.LOSS_UNTIMED:        {Of: event.KindWork, Reason: "no valid time"},
+	C.LOSS_UNTIMED_LAUNCH: {Of: event.KindLaunch, Reason: "no valid time"},
+	C.LOSS_INCOMPLETE:     {Of: event.KindWork, Reason: "CUPTI left the record incomplete"},
+}
+
+// worker turns the records of one process into events.
+type worker struct {
+	process  int32
+	ring     *ring
+	totals   *Totals
+	names    []string
+	reported [len(losses)]int64
+	devices  []int32
+	told     map[string]bool
+	failed   bool
+	work     event.Work
+	launches launches
+	ranges   ranges
+}
+
+func newWorker(process int32, r *ring, totals *Totals) *worker {
+	return &worker{process: process, ring: r, totals: totals, names: make([]string, C.RING_NAME_SLOTS), told: map[string]bool{}}
+}
+
+func (w *worker) gone() bool {
+	return w.process > 0 && errors.Is(unix.Kill(int(w.process), 0), unix.ESRCH)
+}
+
+func (w *worker) at(t C.int64_t) event.Header {
+	return event.Header{Time: event.Time(t), Process: w.process}
+}
+
+func (w *worker) now() event.Header { return event.Header{Time: event.Now(), Process: w.process} }
+
+func (w *worker) drain(sink event.Sink) {
+	w.ring.drain(func(kind uint32, record []byte) { w.accept(kind, record, sink) })
+	w.launches.release(sink)
+	for cause, loss := range losses {
+		if total := w.ring.lost(cause); total > w.reported[cause] {
+			loss.Header, loss.Count, w.reported[cause] = w.now(), total-w.reported[cause], total
+			sink.Add(&loss)
+		}
+	}
+}
+
+func (w *worker) finish(sink event.Sink) {
+	switch {
+	case w.ring.corrupt:
+		w.notice(sink, "gpu_tail_missing", "overwrote the collector's buffer, so its later activity is missing")
+	case !w.ring.ended() && len(w.devices) > 0:
+		w.notice(sink, "gpu_tail_missing", "was killed or left through _exit, so any GPU activity of its last moments is missing")
+	}
+	w.ring.close()
+}
+
+func (w *worker) accept(kind uint32, record []byte, sink event.Sink) {
+	switch kind {
+	case C.RECORD_WORK:
+		if r := as[C.struct_record_work](record); r != nil {
+			w.acceptWork(r, sink)
+		}
+	case C.RECORD_LAUNCH:
+		if r := as[C.struct_record_launch](record); r != nil {
+			w.launches.add(event.Launch{
+				Header: w.at(r.start), Duration: time.Duration(r.end - r.start),
+				Thread: int64(r.thread), Correlation: int64(r.correlation), Graph: r.of_graph != 0,
+			}, sink)
+		}
+	case C.RECORD_MARKER:
+		if r := as[C.struct_record_marker](record); r != nil {
+			w.ranges.add(uint32(r.id), marker{w.at(r.time), int64(r.thread), w.name(r.name), r.is_end != 0}, sink)
+		}
+	case C.RECORD_NAME:
+		if r := as[C.struct_record_name](record); r != nil {
+			w.names[r.slot%C.RING_NAME_SLOTS] = textAfter(r, record)
+		}
+	case C.RECORD_DEVICE:
+		if r := as[C.struct_record_device](record); r != nil {
+			sink.Add(&event.Device{Header: w.now(), Device: int32(r.device), Name: textAfter(r, record), UUID: uuid(r.uuid)})
+		}
+	case C.RECORD_WORKER:
+		if r := as[C.struct_record_worker](record); r != nil {
+			library := fmt.Sprintf("CUPTI %d from %s", r.cupti_version, textAfter(r, record))
+			if r.converts_clock != 0 {
+				library += ", with times converted from the wall clock"
+			}
+			sink.Add(&event.Worker{Header: w.now(), Rank: int32(r.rank), Ranks: int32(r.ranks), Collector: library})
+		}
+	case C.RECORD_PROBLEM:
+		if r := as[C.struct_record_problem](record); r != nil {
+			w.explain(r.problem, textAfter(r, record), sink)
+		}
+	}
+}
+
+func (w *worker) name(slot C.uint32_t) string { return w.names[slot%C.RING_NAME_SLOTS] }
+
+func (w *worker) acceptWork(r *C.struct_record_work, sink event.Sink) {
+	w.work = event.Work{
+		Header: w.at(r.start), Duration: time.Duration(r.end - r.start), Op: event.WorkOp(r.op),
+		Device: int32(r.device), Stream: int64(r.stream), Name: w.name(r.name), Correlation: int64(r.correlation),
+		Graph: int64(r.graph), GraphNode: int64(r.graph_node), Bytes: int64(r.bytes),
+		Grid:  [3]int32{int32(r.grid[0]), int32(r.grid[1]), int32(r.grid[2])},
+		Block: [3]int32{int32(r.block[0]), int32(r.block[1]), int32(r.block[2])},
+	}
+	if w.work.Op == event.WorkKernel {
+		w.totals.Kernels++
+	}
+	const maxDevices = 256
+	if !slices.Contains(w.devices, w.work.Device) && len(w.devices) < maxDevices {
+		w.devices = append(w.devices, w.work.Device)
+		w.totals.Devices++
+	}
+	sink.Add(&w.work)
+}
+
+func uuid(raw [16]C.uint8_t) string {
+	var id [16]byte
+	for i, b := range raw {
+		id[i] = byte(b)
+	}
+	if id == [16]byte{} {
+		return ""
+	}
+	return fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+}
+
+func (w *worker) explain(problem C.uint32_t, details string, sink event.Sink) {
+	switch problem {
+	case C.PROBLEM_NO_CUPTI:
+		w.fail(sink, "cupti_missing", "was not recorded, since it could not load CUPTI: %s "+
+			"(install the CUDA toolkit or pip's nvidia-cuda-cupti, or name the library in MOEPROBE_CUPTI)", details)
+	case C.PROBLEM_CONFLICT:
+		w.fail(sink, "cupti_conflict", "was not recorded, since another tool uses CUPTI in it: %s "+
+			"(run it without Nsight, cuda-gdb or the PyTorch profiler)", details)
+	case C.PROBLEM_FAILED:
+		w.fail(sink, "cupti_failed", "could not be recorded: %s (a CUPTI older than the GPU or newer than the driver does this; "+
+			"name another in MOEPROBE_CUPTI)", details)
+	case C.PROBLEM_PARTIAL:
+		w.notice(sink, "cupti_partial", "is recorded only in part: %s", details)
+	case C.PROBLEM_NEWER_CUPTI:
+		w.notice(sink, "cupti_newer", "uses CUPTI %s, which is newer than any whose records moeprobe was checked against", details)
+	}
+}
+
+func (w *worker) fail(sink event.Sink, code, format string, args ...any) {
+	if !w.failed {
+		w.failed = true
+		w.totals.Failed++
+	}
+	w.notice(sink, code, format, args...)
+}
+
+// notice says each thing once, though every window may bring it up again.
+func (w *worker) notice(sink event.Sink, code, format string, args ...any) {
+	const maxNotices = 32
+	message := fmt.Sprintf("process %d ", w.process) + fmt.Sprintf(format, args...)
+	if !w.told[message] && len(w.told) < maxNotices {
+		w.told[message] = true
+		sink.Add(&event.Notice{Header: w.now(), Code: code, Message: message})
+	}
+}

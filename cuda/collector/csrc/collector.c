@@ -1,0 +1,266 @@
+// The life of the collector in one process. It installs no signal handler, makes
+// no CUDA call, and never finalises CUPTI, which has crashed programs that use graphs.
+#define _GNU_SOURCE
+#include "collector.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "calls.h"
+#include "load.h"
+#include "pool.h"
+#include "records.h"
+#include "writer.h"
+
+enum { TICK_NS = 10000000, TICKS_PER_FLUSH = 10, EXIT_PATIENCE_S = 2 };
+
+static bool converts_clock;
+
+// Held for each call that switches or flushes CUPTI. It guards the two below.
+static pthread_mutex_t steering = PTHREAD_MUTEX_INITIALIZER;
+static bool running, window_open;
+
+static uint64_t read_clock(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+static uint64_t monotonic(void) {
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+// From CUPTI's own clock. It is measured anew only after the wall clock was
+// set, or its noise would shift one buffer against the next.
+static int64_t clock_offset(void) {
+    enum { NOISE_NS = 20000 };
+    static int64_t offset;
+    if (!converts_clock)
+        return 0;
+    int64_t known = __atomic_load_n(&offset, __ATOMIC_RELAXED);
+    for (int attempt = 0; attempt < 8; attempt++) {
+        uint64_t before = monotonic(), wall = read_clock(CLOCK_REALTIME), after = monotonic();
+        int64_t measured = (int64_t)(before + (after - before) / 2 - wall);
+        if (known && llabs(measured - known) <= NOISE_NS + (int64_t)(after - before))
+            break;
+        __atomic_store_n(&offset, measured, __ATOMIC_RELAXED);
+        if (after - before < NOISE_NS)
+            break;
+    }
+    return __atomic_load_n(&offset, __ATOMIC_RELAXED);
+}
+
+static void on_buffer_request(uint8_t **buffer, size_t *size, size_t *max_records) {
+    *buffer = pool_take();
+    *size = *buffer ? POOL_BUFFER_BYTES : 0;
+    *max_records = 0;
+}
+
+static void on_buffer_return(void *context, uint32_t stream, uint8_t *buffer, size_t size,
+                             size_t filled) {
+    (void)context, (void)stream, (void)size;
+    int saved_errno = errno;
+    if (buffer && filled && ring_is_ours())
+        records_hand_over(buffer, filled, clock_offset());
+    pool_give_back(buffer);
+    errno = saved_errno;
+}
+
+static void on_callback(void *user, int domain, uint32_t id, const void *data) {
+    (void)user, (void)domain, (void)id, (void)data;
+}
+
+static bool check(int result, enum problem problem, const char *action) {
+    if (result == ABI_SUCCESS)
+        return true;
+    const char *text = NULL;
+    if (cupti.GetResultString)
+        cupti.GetResultString(result, &text);
+    ring_report(result == ABI_MULTIPLE_SUBSCRIBERS ? PROBLEM_CONFLICT : problem,
+                "%s gave error %d%s%s", action, result, text ? ", " : "", text ? text : "");
+    return false;
+}
+
+// Returns false if kernels could not be switched.
+static bool switch_window(bool open) {
+    if (open == window_open)
+        return true;
+    int (*set)(int) = open ? cupti.ActivityEnable : cupti.ActivityDisable;
+    // Calls come first and go last, so that each kernel has its launch.
+    if (open)
+        check(calls_switch(true), PROBLEM_PARTIAL, "recording launch calls");
+    bool switched = check(set(ABI_KIND_CONCURRENT_KERNEL), PROBLEM_FAILED, "recording kernels");
+    if (switched) {
+        check(set(ABI_KIND_MEMCPY), PROBLEM_PARTIAL, "recording copies");
+        check(set(ABI_KIND_MEMCPY2), PROBLEM_PARTIAL, "recording peer copies");
+        check(set(ABI_KIND_MEMSET), PROBLEM_PARTIAL, "recording memsets");
+        check(set(ABI_KIND_MARKER), PROBLEM_PARTIAL, "recording NVTX ranges");
+        window_open = open;
+    }
+    if (!window_open)
+        calls_switch(false);
+    return switched;
+}
+
+static void flush(uint32_t flags) {
+    size_t dropped = 0;
+    cupti.ActivityFlushAll(flags);
+    if (cupti.ActivityGetNumDroppedRecords(NULL, 0, &dropped) == ABI_SUCCESS)
+        ring_count_loss(LOSS_IN_CUPTI, dropped);
+}
+
+// CUPTI's own timer delivers only full buffers, and a killed process would lose the rest.
+static void *steer(void *unused) {
+    uint64_t obeyed = 0;
+    for (unsigned tick = 1;; tick++) {
+        nanosleep(&(struct timespec){.tv_nsec = TICK_NS}, NULL);
+        uint64_t order = __atomic_load_n(&ring->order, __ATOMIC_ACQUIRE);
+        pthread_mutex_lock(&steering);
+        if (!running) {
+            pthread_mutex_unlock(&steering);
+            return unused;
+        }
+        if (order != obeyed)
+            switch_window(order & 1);
+        if (order != obeyed || tick % TICKS_PER_FLUSH == 0)
+            flush(0);
+        pthread_mutex_unlock(&steering);
+        __atomic_store_n(&ring->obeyed, obeyed = order, __ATOMIC_RELEASE);
+    }
+}
+
+static bool start_steering(void) {
+    // The program's signals must not be delivered to our thread.
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, steer, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error) {
+        ring_report(PROBLEM_FAILED, "starting a thread: %s", strerror(error));
+        return false;
+    }
+    pthread_setname_np(thread, "moeprobe-flush");
+    pthread_detach(thread);
+    return true;
+}
+
+// Reads the variable of torchrun, or else of Open MPI.
+static int32_t job_number(const char *torch, const char *mpi, int32_t absent) {
+    const char *text = getenv(torch) ? getenv(torch) : getenv(mpi);
+    char *end = NULL;
+    long number = text ? strtol(text, &end, 10) : -1;
+    return number < 0 || number > INT32_MAX || end == text || *end ? absent : (int32_t)number;
+}
+
+static void introduce(const char *cupti_path) {
+    struct record_worker worker = {
+        .rank = job_number("RANK", "OMPI_COMM_WORLD_RANK", -1),
+        .ranks = job_number("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", 0),
+        .converts_clock = converts_clock,
+    };
+    cupti.GetVersion(&worker.cupti_version);
+    ring_begin();
+    ring_append(RECORD_WORKER, &worker, sizeof worker, cupti_path);
+    ring_commit();
+    if (worker.cupti_version > ABI_NEWEST_VERSION)
+        ring_report(PROBLEM_NEWER_CUPTI, "%u", worker.cupti_version);
+}
+
+static bool configure(const char *cupti_path) {
+    if (!pool_open()) {
+        ring_report(PROBLEM_FAILED, "allocating buffers: %s", strerror(errno));
+        return false;
+    }
+    uint8_t yes = 1;
+    size_t size = sizeof yes;
+    if (cupti.ActivitySetAttribute)
+        cupti.ActivitySetAttribute(ABI_ATTR_ZEROED_BUFFER, &size, &yes);
+    if (cupti.SetThreadIdType)
+        cupti.SetThreadIdType(ABI_THREAD_ID_SYSTEM);
+    converts_clock = !cupti.ActivityRegisterTimestampCallback ||
+                     cupti.ActivityRegisterTimestampCallback(monotonic) != ABI_SUCCESS;
+    calls_learn();
+    introduce(cupti_path);
+    return check(cupti.ActivityRegisterCallbacks(on_buffer_request, on_buffer_return),
+                 PROBLEM_FAILED, "registering buffers");
+}
+
+static bool start(int driver_major, bool open) {
+    const struct loaded *loaded = load_cupti(driver_major);
+    if (!loaded->library) {
+        ring_report(PROBLEM_NO_CUPTI, "%s", loaded->text);
+        return false;
+    }
+    // No callback is wanted, but subscribing is how CUPTI's clients notice each other.
+    void *subscriber = NULL;
+    if (!check(cupti.Subscribe(&subscriber, on_callback, NULL), PROBLEM_FAILED, "subscribing"))
+        return false;
+    pthread_mutex_lock(&steering);
+    if (configure(loaded->text)) {
+        check(cupti.ActivityEnable(ABI_KIND_DEVICE), PROBLEM_PARTIAL, "listing devices");
+        running = switch_window(open) && start_steering();
+    }
+    bool started = running;
+    if (!started)
+        switch_window(false);
+    pthread_mutex_unlock(&steering);
+    if (started)
+        atexit(moeprobe_collector_stop);
+    else if (cupti.Unsubscribe)
+        cupti.Unsubscribe(subscriber);
+    return started;
+}
+
+int moeprobe_collector_start(const char *settings) {
+    static bool tried;
+    const char *colon = settings ? strchr(settings, ':') : NULL;
+    if (!colon || __atomic_exchange_n(&tried, true, __ATOMIC_ACQ_REL))
+        return 0;
+    int saved_errno = errno;
+    bool started = false;
+    if (ring_open(colon + 1)) {
+        started = start(atoi(settings), !ring_window_is_closed(colon + 1));
+        __atomic_store_n(&ring->state, started ? RING_RUNNING : RING_ENDED, __ATOMIC_RELEASE);
+    }
+    errno = saved_errno;
+    return started;
+}
+
+void moeprobe_collector_stop(void) {
+    struct timespec limit = {.tv_sec = time(NULL) + EXIT_PATIENCE_S + 1};
+    // A flush that hangs in the driver must not keep the program from exiting.
+    if (!ring_is_ours() || pthread_mutex_timedlock(&steering, &limit) != 0)
+        return;
+    if (running) {
+        running = false;
+        flush(ABI_FLUSH_FORCED);
+        __atomic_store_n(&ring->state, RING_ENDED, __ATOMIC_RELEASE);
+    }
+    pthread_mutex_unlock(&steering);
+}
+
+// The driver calls this when the process initialises CUDA. It always hears of
+// success, since the program must run whatever became of the collector.
+COLLECTOR_EXPORT int InitializeInjection(void) {
+    moeprobe_collector_start(getenv(RING_VARIABLE));
+    return 1;
+}
+
+// NVTX calls this at its first use. It needs the same CUPTI, which only the process can choose.
+COLLECTOR_EXPORT int InitializeInjectionNvtx2(void *get_export_table) {
+    const char *settings = getenv(RING_VARIABLE);
+    int saved_errno = errno;
+    void *library = settings ? load_cupti(atoi(settings))->library : NULL;
+    int (*initialize)(void *) =
+        library ? (int (*)(void *))dlsym(library, "InitializeInjectionNvtx2") : NULL;
+    int result = initialize ? initialize(get_export_table) : 0;
+    errno = saved_errno;
+    return result;
+}

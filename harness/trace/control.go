@@ -1,0 +1,191 @@
+package trace
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/moeprobe/moeprobe/harness/internal/launcher"
+)
+
+const (
+	// socketName takes a trace's process and user. An abstract socket can be
+	// found from any shell, and leaves nothing behind after kill -9.
+	socketName      = "@moeprobe-trace-%d-%d"
+	controlPatience = 30 * time.Second
+	maxMessageBytes = 1 << 14
+)
+
+// order opens or closes the window.
+type order struct {
+	Open     bool
+	Duration time.Duration
+}
+
+// Switched is a trace's answer to Switch.
+type Switched struct {
+	WasOpen bool
+	Output  string // the recording
+	Failure string
+}
+
+type request struct {
+	order
+	link net.Conn
+}
+
+func (r request) answer(wasOpen bool, output string, failure error) {
+	answer := Switched{WasOpen: wasOpen, Output: output}
+	if failure != nil {
+		answer.Failure = failure.Error()
+	}
+	_ = json.NewEncoder(r.link).Encode(answer) // the asker may have given up
+	_ = r.link.Close()
+}
+
+// control takes orders from other shells of the same user. A nil one takes none.
+type control struct {
+	listener *net.UnixListener
+	incoming chan request
+	closed   chan struct{}
+}
+
+func ownerID(user *launcher.User) int {
+	if user != nil {
+		return user.UID
+	}
+	return os.Geteuid()
+}
+
+func listen(user *launcher.User) (*control, error) {
+	owner := ownerID(user)
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: fmt.Sprintf(socketName, os.Getpid(), owner)})
+	if err != nil {
+		return nil, fmt.Errorf("open the control socket: %w", err)
+	}
+	c := &control{listener: listener, incoming: make(chan request), closed: make(chan struct{})}
+	go func() {
+		for {
+			link, err := listener.AcceptUnix()
+			if err != nil {
+				return
+			}
+			go c.serve(link, owner)
+		}
+	}()
+	return c, nil
+}
+
+func (c *control) serve(link *net.UnixConn, owner int) {
+	r := request{link: link}
+	_ = link.SetDeadline(time.Now().Add(controlPatience))
+	if peerIs(link, owner) && json.NewDecoder(io.LimitReader(link, maxMessageBytes)).Decode(&r.order) == nil {
+		select {
+		case c.incoming <- r:
+			return
+		case <-c.closed:
+		}
+	}
+	_ = link.Close()
+}
+
+// peerIs says whether the other end belongs to the user or to root.
+func peerIs(link *net.UnixConn, uid int) (is bool) {
+	if raw, err := link.SyscallConn(); err == nil {
+		_ = raw.Control(func(socket uintptr) {
+			peer, err := unix.GetsockoptUcred(int(socket), unix.SOL_SOCKET, unix.SO_PEERCRED)
+			is = err == nil && (peer.Uid == 0 || int(peer.Uid) == uid)
+		})
+	}
+	return is
+}
+
+func (c *control) requests() <-chan request {
+	if c == nil {
+		return nil
+	}
+	return c.incoming
+}
+
+func (c *control) close() {
+	if c != nil {
+		close(c.closed)
+		_ = c.listener.Close()
+	}
+}
+
+// Switch opens or closes the window of the trace with the given process id, or
+// of the user's only one if that is 0. An opened window closes after duration,
+// unless that is 0. It returns once the traced processes have switched.
+func Switch(ctx context.Context, pid int, open bool, duration time.Duration) (Switched, error) {
+	user, err := launcher.InvokingUser()
+	if err != nil {
+		return Switched{}, err
+	}
+	sockets, err := os.ReadFile("/proc/net/unix")
+	if err != nil {
+		return Switched{}, fmt.Errorf("look for a running trace: %w", err)
+	}
+	pid, owner, err := chooseTrace(string(sockets), pid, ownerID(user))
+	if err != nil {
+		return Switched{}, err
+	}
+	answer, err := ask(ctx, pid, owner, order{open, duration})
+	switch {
+	case errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE):
+		return answer, fmt.Errorf("trace %d gave no answer: it has just ended, or is another user's", pid)
+	case err != nil:
+		return answer, fmt.Errorf("reach trace %d: %w", pid, err)
+	case answer.Failure != "":
+		return answer, fmt.Errorf("trace %d has stopped recording: %s", pid, answer.Failure)
+	}
+	return answer, nil
+}
+
+// chooseTrace picks from the text of /proc/net/unix.
+func chooseTrace(sockets string, wanted, uid int) (pid, owner int, err error) {
+	owners := map[int]int{}
+	for field := range strings.FieldsSeq(sockets) {
+		if _, err := fmt.Sscanf(field, socketName, &pid, &owner); err == nil && (pid == wanted || wanted == 0 && owner == uid) {
+			if known, found := owners[pid]; !found || known != uid {
+				owners[pid] = owner
+			}
+		}
+	}
+	pids := slices.Sorted(maps.Keys(owners))
+	switch {
+	case len(pids) == 1:
+		return pids[0], owners[pids[0]], nil
+	case len(pids) > 1:
+		return 0, 0, fmt.Errorf("%d traces are running (add the process id of one: %s)", len(pids), strings.Trim(fmt.Sprint(pids), "[]"))
+	case wanted != 0:
+		return 0, 0, fmt.Errorf("process %d is not a running moeprobe trace", wanted)
+	}
+	return 0, 0, errors.New("no moeprobe trace of yours is running (begin one with moeprobe trace --paused -- COMMAND)")
+}
+
+func ask(ctx context.Context, pid, owner int, o order) (answer Switched, err error) {
+	link, err := new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf(socketName, pid, owner))
+	if err != nil {
+		return answer, err
+	}
+	defer func() { _ = link.Close() }()
+	if !peerIs(link.(*net.UnixConn), owner) {
+		return answer, errors.New("its socket is held by another user")
+	}
+	_ = link.SetDeadline(time.Now().Add(controlPatience))
+	if err = json.NewEncoder(link).Encode(o); err == nil {
+		err = json.NewDecoder(io.LimitReader(link, maxMessageBytes)).Decode(&answer)
+	}
+	return answer, err
+}

@@ -1,0 +1,101 @@
+// Package fakecuda lets tests run the GPU collector without a GPU. It builds
+// stand-ins for the driver, for a CUDA program, and for the part of CUPTI that
+// needs a driver. They fill NVIDIA's own structs, which the real CUPTI walks.
+package fakecuda
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/moeprobe/moeprobe/internal/testenv"
+)
+
+// Toolkit is an installed CUPTI with its headers.
+type Toolkit struct {
+	Name     string
+	Root     string
+	Major    int
+	Library  string
+	Includes []string // compiler flags
+}
+
+// Toolkits returns those of scripts/install-cuda.sh in .tools, and the host's own.
+func Toolkits(t testing.TB) []Toolkit {
+	t.Helper()
+	roots, _ := filepath.Glob(filepath.Join(testenv.Repo(), ".tools", "cuda-*"))
+	var found []Toolkit
+	for _, root := range append(roots, os.Getenv("CUDA_HOME"), "/usr/local/cuda") {
+		root, err := filepath.EvalSymlinks(root)
+		if err != nil || !filepath.IsAbs(root) || slices.ContainsFunc(found, func(k Toolkit) bool { return k.Root == root }) {
+			continue
+		}
+		kit := Toolkit{Name: filepath.Base(root), Root: root}
+		libraries := below(root, "lib*/libcupti.so.1[2-9]")
+		if len(libraries) == 0 || len(below(root, "include/cupti.h")) == 0 {
+			continue
+		}
+		kit.Library = libraries[0]
+		kit.Major, _ = strconv.Atoi(strings.TrimPrefix(filepath.Ext(kit.Library), "."))
+		for _, dir := range below(root, "include") {
+			kit.Includes = append(kit.Includes, "-isystem", dir)
+		}
+		found = append(found, kit)
+	}
+	if len(found) == 0 {
+		testenv.Missing(t, "needs CUPTI (run scripts/install-cuda.sh .tools/cuda-12.9 12.9)")
+	}
+	return found
+}
+
+func below(root, pattern string) (paths []string) {
+	for _, place := range []string{"targets/*", "extras/CUPTI", "."} {
+		matches, _ := filepath.Glob(filepath.Join(root, place, pattern))
+		paths = append(paths, matches...)
+	}
+	return paths
+}
+
+// Source returns the path of one of the stand-ins' files.
+func Source(name string) string {
+	return filepath.Join(testenv.Repo(), "internal", "fakecuda", "testdata", name)
+}
+
+// Compile runs the C compiler with warnings as errors.
+func Compile(t testing.TB, arguments ...string) {
+	t.Helper()
+	flags := []string{"-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"}
+	if log, err := exec.Command(testenv.Program(t, "cc"), slices.Concat(flags, arguments, []string{"-ldl"})...).CombinedOutput(); err != nil {
+		t.Fatalf("cc %v: %v\n%s", arguments, err, log)
+	}
+}
+
+// Host is a built set of stand-ins.
+type Host struct {
+	Toolkit
+	// Program takes the path of a Script.
+	Program string
+	// Driver and CUPTI are the libraries, each in a folder of its own.
+	Driver, CUPTI string
+}
+
+// Build compiles the stand-ins against a toolkit, with extra flags such as a sanitizer's.
+func (kit Toolkit) Build(t testing.TB, flags ...string) Host {
+	t.Helper()
+	name := fmt.Sprint("libcupti.so.", kit.Major)
+	h := Host{kit, filepath.Join(t.TempDir(), "cuda-program"), filepath.Join(t.TempDir(), "libcuda.so.1"), filepath.Join(t.TempDir(), name)}
+	compile := func(arguments ...string) { Compile(t, slices.Concat(flags, kit.Includes, arguments)...) }
+	linkDriver := "-Wl,-rpath," + filepath.Dir(h.Driver)
+	compile("-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", fmt.Sprint("-DSTANDIN_MAJOR=", kit.Major), Source("libcuda.c"), "-o", h.Driver)
+	compile("-shared", "-fPIC", "-Wl,-soname,"+name, fmt.Sprintf("-DREAL_CUPTI=%q", kit.Library), Source("libcupti.c"), h.Driver, linkDriver, "-o", h.CUPTI)
+	compile(Source("program.c"), h.Driver, linkDriver, "-o", h.Program)
+	return h
+}
+
+// LibraryPath is the value of LD_LIBRARY_PATH under which the host seems to have a GPU.
+func (h Host) LibraryPath() string { return filepath.Dir(h.Driver) + ":" + filepath.Dir(h.CUPTI) }
