@@ -8,6 +8,8 @@ const (
 	layerGemms = 4
 	// headFactor is how much larger than a layer's first products the output head is taken to be.
 	headFactor = 4
+	// habitLayers is how many layers in a row must run attention once for that to be the model's habit.
+	habitLayers = 6
 )
 
 // gap is the kernels between two main attention kernels, or between one and an end of the stretch.
@@ -21,6 +23,7 @@ type gap struct {
 func (s *stretch) labelGaps() {
 	layer := -1
 	var opening gap // of the latest layer
+	singles := 0    // layers in a row with one main kernel
 	for from, n := 0, len(s.kernels); from <= n; {
 		to := s.first(from, n, roleMain)
 		g := gap{from, to, from > 0, to < n}
@@ -29,9 +32,15 @@ func (s *stretch) labelGaps() {
 		s.labelChoices(g)
 		s.labelMoEBlocks(g)
 		if g.afterAttention && g.beforeAttention && !s.separatesLayers(g) {
-			s.setLayer(g.from, to+1, layer)
-			continue
+			// ROCm's profiler can report a graph's kernels out of order, and so two layers' attention together.
+			disordered := singles > habitLayers && layer >= habitLayers && s.kernels[g.from-1].Name == s.kernels[to].Name
+			if !disordered {
+				singles = 0
+				s.setLayer(g.from, to+1, layer)
+				continue
+			}
 		}
+		singles++
 		end := s.last(g.from, to, roleMoE) + 1
 		if g.afterAttention {
 			end = s.layerEnd(g)
@@ -131,10 +140,16 @@ func (s *stretch) layerEnd(g gap) int {
 // layerStart returns the first kernel of the layer whose attention follows the
 // gap, and whether that layer opens a pass. The layer before stopped at end.
 func (s *stretch) layerStart(g gap, end int, previous gap) (start int, newPass bool) {
-	beforeNorm := false // no product stands between the kernel and the next norm
+	norm := -1 // the next one, unless a product comes first
 	for i := s.last(end, g.to, roleGemm); i >= end; i-- {
-		beforeNorm = s.is(i, roleNorm) || beforeNorm && !s.is(i, roleGemm)
-		if s.is(i, roleSampler) || beforeNorm && i > end && s.is(i, roleEmbedding|roleChoice) {
+		if s.is(i, roleNorm) {
+			norm = i
+		} else if s.is(i, roleGemm) {
+			norm = -1
+		}
+		// A scheduler gathers rows too, at any time, on a stream of its own.
+		feedsNorm := norm >= 0 && i > end && s.sameStream(i, norm)
+		if s.is(i, roleSampler) || feedsNorm && s.is(i, roleEmbedding|roleChoice) {
 			return s.first(i, g.to, roleNorm|roleGemm), true
 		}
 	}
@@ -143,12 +158,12 @@ func (s *stretch) layerStart(g gap, end int, previous gap) (start int, newPass b
 	}
 	// llama.cpp samples and embeds on the CPU, so only the output head marks its passes.
 	head := s.first(end, g.to, roleGemm)
-	norm := s.first(head+1, g.to, roleNorm|roleGemm)
+	norm = s.first(head+1, g.to, roleNorm|roleGemm)
 	if s.first(norm, g.to, roleGemm) == g.to || !s.is(norm, roleNorm) {
 		return end, false
 	}
-	picksLastTokens := s.first(end+1, head, roleEmbedding) < head
-	if picksLastTokens || s.dwarfs(head, previous) {
+	lastTokens := s.first(end+1, head, roleEmbedding)
+	if lastTokens < head && s.sameStream(lastTokens, head) || s.dwarfs(head, previous) {
 		return norm, true
 	}
 	return end, false

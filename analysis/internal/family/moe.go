@@ -90,7 +90,7 @@ func (s *stretch) gateAmong(from, routing int, ownStream bool) int {
 	activated := false
 	for i := from; i < routing; i++ {
 		switch {
-		case ownStream && s.kernels[i].Stream != s.kernels[routing].Stream:
+		case ownStream && !s.sameStream(i, routing):
 		case s.is(i, roleActivation) && previous >= 0:
 			return previous
 		case s.is(i, roleActivation):
@@ -146,10 +146,9 @@ func (s *stretch) labelGeneralExperts(start, end int, ownStream bool) (found boo
 		end = sum
 	}
 	for i := first; i < end; i++ {
-		k := &s.kernels[i]
 		// These would have shown their ids. Their experts may well be on the CPU.
-		knownDense := s.is(i, roleIndexed) || s.is(i, roleRows) && k.Grid[1] == 1
-		if s.is(i, roleGemm) && !knownDense && (!ownStream || k.Stream == s.kernels[start].Stream) {
+		knownDense := s.is(i, roleIndexed) || s.is(i, roleRows) && s.kernels[i].Grid[1] == 1
+		if s.is(i, roleGemm) && !knownDense && (!ownStream || s.sameStream(i, start)) {
 			s.place(i, MoEGemm, roleMoE)
 			found = true
 		}

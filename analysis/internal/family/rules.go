@@ -67,6 +67,9 @@ func (r *Rules) readFile(path string) error {
 	if file.CutOff() { // half a pattern would match other kernels
 		return errors.New("the compressed file is cut off")
 	}
+	if err == nil && len(r.rules)+len(r.wrappers) == 0 {
+		return errors.New("the file holds no rules")
+	}
 	return err
 }
 

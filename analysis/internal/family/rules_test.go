@@ -133,16 +133,17 @@ func TestBadRulesNameFileAndLine(t *testing.T) {
 		t.Fatal(err)
 	}
 	for text, want := range map[string]string{
-		"# a\n\nmoe foo":          `line 3: "moe" is not a family`,
-		"attention/mian foo":      `line 1: "mian" is not a role`,
-		"sampler a\nsampler # b":  "line 2: sampler needs a pattern",
-		"sampler a, b":            `line 1: pattern "a," has a misplaced ','`,
-		"sampler foo.*bar":        `misplaced '.'`,
-		"sampler ^*_":             "would match every kernel",
-		"sampler _ZN3foo3barEv":   "is mangled",
-		`{"sampler": "foo"}`:      "line 1:",
-		packed.String()[:20]:      "cut off",
-		strings.Repeat("x", 1e5):  "line 1 is longer than the limit",
+		"# a\n\nmoe foo":                             `line 3: "moe" is not a family`,
+		"attention/mian foo":                         `line 1: "mian" is not a role`,
+		"sampler a\nsampler # b":                     "line 2: sampler needs a pattern",
+		"# nothing":                                  "holds no rules",
+		"sampler a, b":                               `line 1: pattern "a," has a misplaced ','`,
+		"sampler foo.*bar":                           `misplaced '.'`,
+		"sampler ^*_":                                "would match every kernel",
+		"sampler _ZN3foo3barEv":                      "is mangled",
+		`{"sampler": "foo"}`:                         "line 1:",
+		packed.String()[:20]:                         "cut off",
+		strings.Repeat("x", 1e5):                     "line 1 is longer than the limit",
 		strings.Repeat("sampler a b\n", maxPatterns): "line 10001: more than the limit",
 	} {
 		path := rulesFile(t, text)

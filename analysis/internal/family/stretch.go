@@ -38,6 +38,8 @@ func (r *Rules) Label(kernels []Kernel, labels []Label) {
 
 func (s *stretch) is(i int, roles role) bool { return s.roles[i]&roles != 0 }
 
+func (s *stretch) sameStream(i, j int) bool { return s.kernels[i].Stream == s.kernels[j].Stream }
+
 // first returns the first kernel of the range with any of the roles, or to.
 func (s *stretch) first(from, to int, roles role) int {
 	for i := from; i < to; i++ {
@@ -69,7 +71,7 @@ func (s *stretch) place(i int, family Family, roles role) {
 // neighbour returns the nearest kernel on i's stream, in a direction of 1 or -1, that fits; or -1.
 func (s *stretch) neighbour(i, direction int, fits func(int) bool) int {
 	for j, left := i+direction, reach; j >= 0 && j < len(s.kernels) && left > 0; j, left = j+direction, left-1 {
-		if s.kernels[j].Stream == s.kernels[i].Stream && fits(j) {
+		if s.sameStream(i, j) && fits(j) {
 			return j
 		}
 	}
