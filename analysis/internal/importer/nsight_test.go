@@ -71,12 +71,12 @@ func TestNsightGivesEveryFieldAndNoSecret(t *testing.T) {
 	}
 }
 
-func TestNsightReplaysWithoutKernelsNameTheFlag(t *testing.T) {
+func TestNsightReplaysWithoutKernelsAreOpaque(t *testing.T) {
 	got := load(t, export(t, `DROP TABLE CUPTI_ACTIVITY_KIND_KERNEL;
 		CREATE TABLE CUPTI_ACTIVITY_KIND_GRAPH_TRACE (start, end, deviceId, streamId, correlationId, globalPid, graphId);
 		INSERT INTO CUPTI_ACTIVITY_KIND_GRAPH_TRACE VALUES (200, 800, 0, 7, 5, 1<<48 | 11<<24, 3)`))
-	if w := got.work()[0]; w.Op != event.WorkOpaqueGraph || w.Duration != 600 || w.Graph != 3 || !strings.Contains(got.notice("graph_kernels_absent"), "--cuda-graph-trace=node") {
-		t.Errorf("got %+v and %q", w, got.notice("graph_kernels_absent"))
+	if w := got.work()[0]; w.Op != event.WorkOpaqueGraph || w.Duration != 600 || w.Graph != 3 || w.Correlation != 5 {
+		t.Errorf("got %+v", w)
 	}
 }
 

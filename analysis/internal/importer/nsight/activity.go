@@ -1,7 +1,6 @@
 package nsight
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/moeprobe/moeprobe/analysis/event"
@@ -35,7 +34,6 @@ var copies = []struct {
 }
 
 func (r *reader) work() error {
-	replays := 0
 	for _, t := range []struct {
 		table   string
 		columns []string
@@ -49,7 +47,6 @@ func (r *reader) work() error {
 		}},
 		{"CUPTI_ACTIVITY_KIND_GRAPH_TRACE", nil, func(w *event.Work, _ row) spool.Name {
 			w.Op = event.WorkOpaqueGraph
-			replays++
 			return r.store.Name("CUDA graph")
 		}},
 	} {
@@ -70,9 +67,6 @@ func (r *reader) work() error {
 		if err != nil {
 			return err
 		}
-	}
-	if replays > 0 {
-		r.file.Note("graph_kernels_absent", fmt.Sprintf("Nsight Systems recorded %d graph replays without their kernels (profile again with --cuda-graph-trace=node)", replays))
 	}
 	return nil
 }
