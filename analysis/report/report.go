@@ -1,4 +1,4 @@
-// Package report analyses recordings and writes the result as text or JSON.
+// Package report analyses recordings and imported traces, and writes the result as text or JSON.
 // The same recording gives the same report, byte for byte, on any machine.
 package report
 
@@ -9,9 +9,11 @@ import (
 	"slices"
 
 	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/internal/family"
+	"github.com/moeprobe/moeprobe/analysis/internal/gpu"
+	"github.com/moeprobe/moeprobe/analysis/internal/importer"
 	"github.com/moeprobe/moeprobe/analysis/internal/paging"
 	"github.com/moeprobe/moeprobe/analysis/internal/routing"
-	"github.com/moeprobe/moeprobe/analysis/recording"
 )
 
 const schema = 1
@@ -21,13 +23,19 @@ type Options struct {
 	JSON bool
 	// Run is the run, from 1, whose routing and details are shown. 0 leaves the choice to the report.
 	Run int
+	// Rules is a file of the user's rules for kernel families, or "".
+	Rules string
 }
 
 // Write reports on each of the files. It writes nothing if one cannot be read.
 func Write(w io.Writer, paths []string, options Options) error {
+	rules, err := family.Load(options.Rules)
+	if err != nil {
+		return err
+	}
 	var documents []*document
 	for _, path := range paths {
-		doc, err := analyseFile(path, options.Run)
+		doc, err := analyseFile(path, options.Run, rules)
 		if err != nil {
 			return err
 		}
@@ -68,9 +76,11 @@ type document struct {
 	Model    *model          `json:"model"`
 	Offload  offload         `json:"offload"`
 	Routing  *routing.Result `json:"routing"`
+	GPU      *gpu.Result     `json:"gpu"`
 
 	path   string
 	detail *paging.Result // the run whose experts and tokens the text shows
+	traced *event.Run     // the run that GPU is about
 }
 
 type offload struct {
@@ -93,13 +103,16 @@ type model struct {
 	TopK         *int              `json:"top_k"`
 }
 
-func analyseFile(path string, run int) (*document, error) {
-	source, err := recording.Open(path)
+func analyseFile(path string, run int, rules *family.Rules) (*document, error) {
+	source, err := importer.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = source.Close() }()
 	doc, err := analyse(source, run)
+	if err == nil {
+		err = doc.addGPU(source, run, rules)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -110,9 +123,12 @@ func analyseFile(path string, run int) (*document, error) {
 func analyse(source event.Source, chosen int) (*document, error) {
 	doc := &document{Schema: schema, Complete: source.Incomplete() == "", Warnings: []warning{}, Offload: offload{Runs: []*paging.Result{}}}
 	if !doc.Complete {
-		doc.warn(paging.Warning{Code: "incomplete", Message: "the recording is incomplete: " + source.Incomplete()})
+		doc.warn(paging.Warning{Code: "incomplete", Message: incompleteMessage(source)})
 	}
 	for i, run := range source.Runs() {
+		if run.Offload == nil && run.Trace != nil {
+			continue
+		}
 		if run.Model == nil || run.Offload == nil {
 			doc.warn(paging.Warning{Code: "unknown_run", Message: "a run of a kind that this moeprobe does not know was left out (install a newer one)"}, i+1)
 			continue
@@ -138,7 +154,7 @@ func analyse(source event.Source, chosen int) (*document, error) {
 func (doc *document) choose(source event.Source, chosen int) (err error) {
 	runs := doc.Offload.Runs
 	at := slices.IndexFunc(runs, func(r *paging.Result) bool { return r.Run == chosen || chosen == 0 && r.Status == event.StatusOK })
-	if chosen != 0 && at < 0 {
+	if chosen != 0 && at < 0 && tracedRunIndex(source.Runs(), chosen) < 0 {
 		return fmt.Errorf("--run %d: the runs are numbered from 1 to %d", chosen, len(source.Runs()))
 	}
 	if len(runs) == 0 {

@@ -11,8 +11,9 @@ import (
 
 func writeText(w io.Writer, documents []*document) error {
 	var p page
-	for i, doc := range documents {
-		if i > 0 {
+	p.sideBySide(documents)
+	for _, doc := range documents {
+		if p.Len() > 0 {
 			p.line("")
 		}
 		if len(documents) > 1 {
@@ -25,16 +26,17 @@ func writeText(w io.Writer, documents []*document) error {
 }
 
 func (p *page) document(doc *document) {
+	if doc.Model == nil && doc.traced != nil {
+		p.traceDocument(doc)
+		return
+	}
 	if doc.Model == nil {
 		p.line("The recording holds no run.")
 		p.warnings(doc)
 		return
 	}
 	p.title(doc)
-	p.heading("Findings")
-	for _, finding := range doc.Findings {
-		p.bullet(finding)
-	}
+	p.findings(doc)
 	p.warnings(doc)
 
 	all := levels(doc.Offload.Runs)
@@ -45,7 +47,18 @@ func (p *page) document(doc *document) {
 	p.layerTable(all)
 	p.costliestExperts(doc.detail)
 	p.slowestTokens(doc.detail)
+	if doc.GPU != nil {
+		p.heading("On the GPU, in run %d", doc.GPU.Run)
+		p.gpuTables(doc.GPU)
+	}
 	p.legend(all)
+}
+
+func (p *page) findings(doc *document) {
+	p.heading("Findings")
+	for _, finding := range doc.Findings {
+		p.bullet(finding)
+	}
 }
 
 func (p *page) title(doc *document) {
@@ -86,7 +99,7 @@ func (p *page) warnings(doc *document) {
 			runs = append(runs, strconv.Itoa(run))
 		}
 		switch len(runs) {
-		case 0, len(doc.Offload.Runs):
+		case 0, max(1, len(doc.Offload.Runs)):
 			p.bullet(w.Message)
 		case 1:
 			p.bullet("run " + runs[0] + ": " + w.Message)

@@ -1,0 +1,174 @@
+package gpu
+
+import (
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/internal/family"
+)
+
+const (
+	// A device cuts its work into steps when it has batchSize pieces, and holds at most maxBatch.
+	batchSize = 1 << 13
+	maxBatch  = 1 << 17
+	// launchSkew is how long before its launch work may seem to start.
+	launchSkew = 5 * time.Millisecond
+	// A gap of pauseLength is taken for an engine with nothing to do.
+	pauseLength = time.Second
+)
+
+// work is an event.Work with its place on the device's timeline.
+type work struct {
+	start  event.Time
+	length time.Duration
+	// gap is the idle time before it, and advance the busy time that it adds. They sum to the device's time.
+	gap, advance        time.Duration
+	stream, correlation int64
+	name                *workName
+	// note is the last annotation that began before the launch. between is set if it had ended.
+	note        *annotation
+	grid, block [3]int32
+	op          event.WorkOp
+	inGraph     bool
+	between     bool
+}
+
+func (w *work) sameReplay(other *work) bool {
+	return w.inGraph && other.inGraph && w.correlation == other.correlation
+}
+
+// device is one GPU as one process uses it. A stretch is the part of its time that one window covers.
+type device struct {
+	analysis *analysis
+	process  *process
+	id       int32
+	figures  Device
+
+	busy, kernelBusy, computeBusy union
+	unobserved                    time.Duration // between stretches
+	launchBound                   time.Duration
+	sawLaunch                     bool
+	orphanReplay                  int64
+
+	batch   []work
+	linked  int // how many of the batch have been joined to their launches
+	cutAt   int
+	lastUse work // has the annotation of the latest work with a launch
+	stretch int
+	begun   bool // the stretch has work
+	habits  habits
+	ledger  ledger
+}
+
+func (d *device) add(e *event.Work, name *workName) {
+	w := work{
+		start: e.Time, length: e.Duration, stream: e.Stream, correlation: e.Correlation, name: name,
+		grid: e.Grid, block: e.Block, op: e.Op, inGraph: e.Graph != 0 || e.GraphNode != 0 || e.Op == event.WorkOpaqueGraph,
+	}
+	if w.gap, w.advance = d.busy.add(e.Time, e.Duration); !d.begun {
+		d.unobserved += w.gap
+		w.gap, d.begun = 0, true
+	}
+	d.count(e, name)
+	d.batch = append(d.batch, w)
+	for d.linked < len(d.batch) {
+		next := &d.batch[d.linked]
+		if !d.link(next, e.Time.Sub(next.start) > launchSkew || len(d.batch)-d.linked > batchSize) {
+			break
+		}
+	}
+	if d.linked >= d.cutAt {
+		d.cut(false)
+	}
+}
+
+func (d *device) count(e *event.Work, name *workName) {
+	f := &d.figures
+	switch e.Op {
+	case event.WorkKernel:
+		f.add(Total{1, e.Duration})
+		d.kernelBusy.add(e.Time, e.Duration)
+		if name.traits.Family != family.Collective {
+			d.computeBusy.add(e.Time, e.Duration)
+		}
+	case event.WorkOpaqueGraph:
+		f.OpaqueGraphTime += e.Duration
+	case event.WorkMemset:
+		f.Memsets++
+	case event.WorkCopyToDevice:
+		f.Copies++
+		d.ledger.toDevice.add(e.Bytes)
+	case event.WorkCopyToHost:
+		f.Copies++
+		d.ledger.toHost.add(e.Bytes)
+	default:
+		f.Copies++
+	}
+}
+
+// link joins the next work to its launch. Without one it waits, unless told to give up.
+func (d *device) link(w *work, giveUp bool) bool {
+	l, found := d.process.launches.take(w.correlation)
+	switch {
+	case found:
+		d.sawLaunch, w.inGraph = true, w.inGraph || l.graph
+		if w.note = d.process.annotations.latest(l.start); w.note != nil {
+			w.between = l.start > w.note.end
+		}
+		d.lastUse.note, d.lastUse.between = w.note, w.between
+	case !giveUp && w.correlation != 0:
+		return false
+	default:
+		w.note, w.between = d.lastUse.note, d.lastUse.between
+		if w.inGraph && w.correlation != d.orphanReplay {
+			d.orphanReplay = w.correlation
+			d.analysis.graphLaunches++
+		}
+	}
+	switch {
+	case w.gap >= pauseLength:
+		d.figures.Paused += w.gap
+	case found:
+		d.launchBound += max(0, w.gap-max(0, w.start.Sub(l.end)))
+	default:
+		d.figures.UnlinkedIdle += w.gap
+	}
+	if w.inGraph && w.op == event.WorkKernel {
+		d.analysis.graphKernels++
+	}
+	d.linked++
+	return true
+}
+
+func (d *device) endStretch() {
+	if !d.begun {
+		return
+	}
+	for d.linked < len(d.batch) {
+		d.link(&d.batch[d.linked], true)
+	}
+	d.cut(true)
+	d.stretch++
+	d.begun, d.lastUse, d.habits.midStretch = false, work{}, false
+}
+
+// cut books the steps that are whole, and with final set all the rest.
+func (d *device) cut(final bool) {
+	ready := d.batch[:d.linked]
+	full := len(ready) >= maxBatch
+	var used int
+	switch {
+	case !d.annotated(ready):
+		used = d.cutByPattern(ready, final, full)
+	case final:
+		used = d.cutByAnnotation(ready, 0)
+	default:
+		used = d.cutByAnnotation(ready, 2)
+		for leave := int64(1); full && used == 0; leave-- {
+			used = d.cutByAnnotation(ready, leave)
+		}
+	}
+	d.batch = d.batch[:copy(d.batch, d.batch[used:])]
+	d.linked -= used
+	d.cutAt = min(maxBatch, max(batchSize, 2*d.linked))
+}

@@ -1,0 +1,310 @@
+package gpu
+
+import (
+	"math"
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/internal/family"
+)
+
+// maxLayers is far above any model's depth. More arise only where passes could not be told apart.
+const maxLayers = 1 << 10
+
+type graphMode uint8
+
+const (
+	modeFull graphMode = iota
+	modePiecewise
+	modeNone
+	modeCount
+)
+
+// Modes lists the names of the graph modes.
+var Modes = [modeCount]string{"FULL", "PIECEWISE", "NONE"}
+
+// A step's time is split into a part for each family, and these.
+const (
+	partCopy = int(family.Count) + iota
+	partHostGap
+	partCount
+)
+
+type familyTotals [family.Count]Total
+
+func (t *familyTotals) add(other *familyTotals) {
+	for f := range t {
+		t[f].add(other[f])
+	}
+}
+
+// step is what is kept of one.
+type step struct {
+	end     event.Time
+	parts   [partCount]time.Duration // sums to the step's time
+	pause   time.Duration            // before it, and not part of its time
+	waiting time.Duration            // the sum of its collectives
+	tokens  int64
+	size    sizeClass
+	stretch int
+	// early marks one that may turn out to be warm-up.
+	early bool
+}
+
+func (s *step) time() (sum time.Duration) {
+	for _, part := range s.parts {
+		sum += part
+	}
+	return sum
+}
+
+// sizeClass is equal for steps that should take about as long as each other.
+type sizeClass struct {
+	mode    graphMode
+	prefill bool
+	// tokens is a band. Where they are unknown, bands of the numbers of kernels and of
+	// their thread blocks stand in, or else the names of the matrix products.
+	tokens, kernels, blocks uint8
+	products                uint32
+}
+
+// band numbers ranges that are each about 19% wider than the last.
+func band(n int64) uint8 {
+	if n <= 0 {
+		return 0
+	}
+	return 1 + uint8(math.Round(4*math.Log2(float64(n))))
+}
+
+// tally sums steps.
+type tally struct {
+	steps     [modeCount]int64
+	annotated int64
+	families  [modeCount]familyTotals
+	layers    []layerTally
+}
+
+type layerTally struct {
+	passes   int64
+	families familyTotals
+}
+
+func (t *tally) count() int64 { return t.steps[modeFull] + t.steps[modePiecewise] + t.steps[modeNone] }
+
+func (t *tally) layer(i int) *layerTally {
+	for len(t.layers) <= i {
+		t.layers = append(t.layers, layerTally{})
+	}
+	return &t.layers[i]
+}
+
+func (t *tally) add(other *tally) {
+	t.annotated += other.annotated
+	for mode := range modeCount {
+		t.steps[mode] += other.steps[mode]
+		t.families[mode].add(&other.families[mode])
+	}
+	for i := range other.layers {
+		t.layer(i).passes += other.layers[i].passes
+		t.layer(i).families.add(&other.layers[i].families)
+	}
+}
+
+// ledger is what a device has booked.
+type ledger struct {
+	steps []step
+	// early sums the eager passes that chose no token before the first replay. An engine runs
+	// such passes to warm up and to capture graphs; they were no warm-up if no later step samples.
+	early, main       tally
+	replayed, sampled bool
+	warmups           int64
+	toDevice, toHost  traffic
+}
+
+// traffic sums the sizes of copies, which some sources leave out.
+type traffic struct{ copies, bytes int64 }
+
+func (t *traffic) add(bytes int64) {
+	t.copies++
+	t.bytes += max(0, bytes)
+}
+
+func (t traffic) measured() *int64 {
+	if t.copies > 0 && t.bytes == 0 {
+		return nil
+	}
+	return &t.bytes
+}
+
+// label returns a label for each kernel of the batch. They are valid until the next call.
+func (a *analysis) label(batch []work) []family.Label {
+	a.kernels, a.labels = a.kernels[:0], a.labels[:0]
+	for i := range batch {
+		if w := &batch[i]; isKernel(w) {
+			a.kernels = append(a.kernels, family.Kernel{
+				Name: w.name.text, Stream: w.stream, Start: w.start, Duration: w.length, Grid: w.grid, Block: w.block,
+			})
+			a.labels = append(a.labels, family.Label{})
+		}
+	}
+	a.rules.Label(a.kernels, a.labels)
+	return a.labels
+}
+
+// bookLoose books work that belongs to no step, and returns the labels of its kernels.
+func (d *device) bookLoose(batch []work) []family.Label {
+	all := d.analysis.label(batch)
+	labels := all
+	for i := range batch {
+		if w := &batch[i]; isKernel(w) {
+			w.name.totals[labels[0].Family].add(Total{1, w.length})
+			labels = labels[1:]
+		}
+	}
+	return all
+}
+
+// bookStep books one step. Its annotation is nil if the pattern found it.
+func (d *device) bookStep(batch []work, note *annotation) {
+	labels, l := d.bookLoose(batch), &d.ledger
+	if note != nil && note.warmup {
+		l.warmups++
+		return
+	}
+	s := step{size: classify(batch, note), stretch: d.stretch}
+	sums := &l.main
+	sampled := lastIndex(batch, isSampler) >= 0
+	l.replayed = l.replayed || s.size.mode != modeNone
+	if note != nil {
+		s.tokens = note.tokens
+		sums.annotated++
+	} else if s.early = !sampled && !l.replayed && d.stretch == 0 && d.analysis.seesStart(); s.early {
+		sums = &l.early
+	}
+	l.sampled = l.sampled || sampled
+	sums.steps[s.size.mode]++
+
+	layer, computing := -1, false
+	for i := range batch {
+		w := &batch[i]
+		s.end = max(s.end, w.start.Add(w.length))
+		if w.gap >= pauseLength && !computing {
+			s.pause += w.gap
+		} else if i > 0 || d.continues() {
+			s.parts[partHostGap] += w.gap
+		}
+		computing = computing || isAttention(w)
+		switch w.op {
+		case event.WorkKernel:
+			label, total := labels[0], Total{1, w.length}
+			labels = labels[1:]
+			s.parts[label.Family] += w.advance
+			sums.families[s.size.mode][label.Family].add(total)
+			if label.Family == family.Collective {
+				s.waiting += w.length
+			}
+			if label.Layer >= 0 && label.Layer < maxLayers {
+				sums.layer(label.Layer).families[label.Family].add(total)
+				if label.Layer > layer {
+					sums.layer(label.Layer).passes++
+					layer = label.Layer
+				}
+			}
+		case event.WorkOpaqueGraph:
+			s.parts[family.Unknown] += w.advance
+			sums.families[s.size.mode][family.Unknown].Time += w.length
+		default:
+			s.parts[partCopy] += w.advance
+		}
+	}
+	d.keep(s)
+}
+
+// continues says whether an earlier step of the stretch was kept.
+func (d *device) continues() bool {
+	steps := d.ledger.steps
+	return len(steps) > 0 && steps[len(steps)-1].stretch == d.stretch
+}
+
+func (d *device) keep(s step) {
+	if a := d.analysis; a.keptSteps < maxKeptSteps {
+		a.keptSteps++
+		d.ledger.steps = append(d.ledger.steps, s)
+	} else {
+		a.unkeptSteps++
+	}
+}
+
+// seesStart says whether the run may hold an engine's start. PyTorch's profiler is switched on later.
+func (a *analysis) seesStart() bool { return a.run.Trace.Origin != "kineto" }
+
+// settle decides whether the early passes were warm-up.
+func (l *ledger) settle() {
+	if !l.sampled {
+		l.main.add(&l.early)
+		return
+	}
+	l.warmups += l.early.count()
+	kept := l.steps[:0]
+	for _, s := range l.steps {
+		if !s.early {
+			kept = append(kept, s)
+		}
+	}
+	l.steps = kept
+}
+
+func classify(batch []work, note *annotation) sizeClass {
+	size := sizeClass{mode: modeOf(batch)}
+	if note != nil {
+		if size.prefill, size.tokens = note.prefill, band(note.tokens); size.tokens > 0 {
+			return size
+		}
+	}
+	var kernels, blocks int64
+	var products uint32
+	for i := range batch {
+		w := &batch[i]
+		if !isKernel(w) {
+			continue
+		}
+		kernels++
+		// Side work around a replay would drown the sizes that ROCm leaves out of it.
+		if w.name.traits.Family == family.NormElementwise && (w.inGraph || size.mode == modeNone) {
+			blocks += int64(w.grid[0]) * int64(w.grid[1]) * int64(w.grid[2])
+		} else if isProduct(w) {
+			products |= 1 << (w.name.number % 32)
+		}
+	}
+	if size.kernels, size.blocks = band(kernels), band(blocks); size.blocks == 0 {
+		size.products = products
+	}
+	return size
+}
+
+// modeOf gives FULL if one replay holds most of the attention, and PIECEWISE if the layers are spread over many.
+func modeOf(batch []work) graphMode {
+	var replays, attention, inReplay, mostInReplay, opaque int
+	var latest *work
+	for i := range batch {
+		w := &batch[i]
+		if w.inGraph && (latest == nil || !latest.sameReplay(w)) {
+			replays, inReplay, latest = replays+1, 0, w
+		}
+		if w.op == event.WorkOpaqueGraph {
+			opaque++
+		} else if w.name.traits.MainAttention {
+			if attention++; w.inGraph {
+				inReplay++
+				mostInReplay = max(mostInReplay, inReplay)
+			}
+		}
+	}
+	switch {
+	case 2*mostInReplay > attention, attention == 0 && (replays == 1 || opaque > 0):
+		return modeFull
+	case replays > 1 && 4*replays >= attention:
+		return modePiecewise
+	}
+	return modeNone
+}

@@ -1,0 +1,109 @@
+package gpu
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+)
+
+// process is the scope of correlation and device ids.
+type process struct {
+	id          int32
+	rank, ranks int32
+	host        string
+	launches    launchTable
+	annotations annotations
+	devices     []*device
+	described   map[int32]event.Device
+}
+
+func (a *analysis) process(id int32) *process {
+	if a.recent == nil || a.recent.id != id {
+		if a.processes[id] == nil {
+			a.processes[id] = &process{id: id, rank: -1, described: map[int32]event.Device{}}
+		}
+		a.recent = a.processes[id]
+	}
+	return a.recent
+}
+
+func (a *analysis) sortedProcesses() []*process {
+	return slices.SortedFunc(maps.Values(a.processes), func(p, q *process) int {
+		return cmp.Or(cmp.Compare(p.rank, q.rank), cmp.Compare(p.id, q.id))
+	})
+}
+
+func (p *process) describe(e *event.Worker) {
+	p.rank, p.ranks, p.host = max(p.rank, e.Rank), max(p.ranks, e.Ranks), cmp.Or(e.Host, p.host)
+}
+
+func (p *process) device(a *analysis, id int32) *device {
+	for _, d := range p.devices {
+		if d.id == id {
+			return d
+		}
+	}
+	d := &device{analysis: a, process: p, id: id, cutAt: batchSize}
+	p.devices = append(p.devices, d)
+	return d
+}
+
+type launch struct {
+	correlation int64
+	start, end  event.Time
+	graph       bool
+}
+
+// launchTable holds the launches whose work may still come.
+type launchTable struct {
+	plain, graphs generations
+	last          launch
+}
+
+func (t *launchTable) add(e *event.Launch) {
+	table := &t.plain
+	if e.Graph {
+		table = &t.graphs
+	}
+	table.put(launch{e.Correlation, e.Time, e.Time.Add(e.Duration), e.Graph})
+}
+
+// take forgets a plain launch, which keeps the table as small as the device's queue.
+func (t *launchTable) take(correlation int64) (launch, bool) {
+	if correlation == 0 || correlation == t.last.correlation {
+		return t.last, correlation != 0
+	}
+	found, ok := t.plain.get(correlation)
+	if ok {
+		delete(t.plain.newer, correlation)
+	} else if found, ok = t.graphs.get(correlation); !ok {
+		return launch{}, false
+	}
+	t.last = found
+	return found, true
+}
+
+// generationSize is far above the launches that a driver queues before it blocks.
+const generationSize = 1 << 14
+
+// generations is a map that forgets its older half when it is full.
+type generations struct {
+	newer, older map[int64]launch
+}
+
+func (g *generations) put(l launch) {
+	if g.newer == nil || len(g.newer) >= generationSize {
+		g.newer, g.older = map[int64]launch{}, g.newer
+	}
+	g.newer[l.correlation] = l
+}
+
+func (g *generations) get(correlation int64) (launch, bool) {
+	l, ok := g.newer[correlation]
+	if !ok {
+		l, ok = g.older[correlation]
+	}
+	return l, ok
+}

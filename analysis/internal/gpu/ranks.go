@@ -1,0 +1,148 @@
+package gpu
+
+import (
+	"math"
+	"slices"
+	"time"
+)
+
+// A collective ends for all ranks at once, so the rank that spends least in it came last. That
+// needs durations only, and holds whatever the hosts' clocks say.
+
+// maxShift bounds the steps by which two ranks' traces may begin apart.
+const maxShift = 64
+
+// view is one device's side of a step.
+type view struct {
+	device *device
+	index  int
+}
+
+func (v view) step() *step { return &v.device.ledger.steps[v.index] }
+
+// job joins the steps of the devices that communicate.
+type job struct {
+	devices []*device
+	// rows has, for each step of the lead, each device's index of it, or -1.
+	rows  [][]int32
+	rowOf map[view]int
+}
+
+func joinRanks(devices []*device) *job {
+	j := &job{}
+	var lead *device
+	for _, d := range devices {
+		if slices.ContainsFunc(d.ledger.steps, func(s step) bool { return s.waiting > 0 }) {
+			j.devices = append(j.devices, d)
+			if lead == nil || len(d.ledger.steps) > len(lead.ledger.steps) {
+				lead = d
+			}
+		}
+	}
+	if len(j.devices) < 2 {
+		return &job{}
+	}
+	j.rows, j.rowOf = make([][]int32, len(lead.ledger.steps)), map[view]int{}
+	for i := range j.rows {
+		j.rows[i] = slices.Repeat([]int32{-1}, len(j.devices))
+	}
+	for column, d := range j.devices {
+		for stretch := range lead.stretch {
+			leadFrom, leadSteps := stepsOf(lead, stretch)
+			from, steps := stepsOf(d, stretch)
+			shift, together := bestShift(leadSteps, steps)
+			for i := max(0, -shift); together && i < min(len(leadSteps), len(steps)-shift); i++ {
+				j.rows[leadFrom+i][column] = int32(from + i + shift)
+				j.rowOf[view{d, from + i + shift}] = leadFrom + i
+			}
+		}
+	}
+	return j
+}
+
+func stepsOf(d *device, stretch int) (from int, steps []step) {
+	byStretch := func(s step, stretch int) int { return s.stretch - stretch }
+	from, _ = slices.BinarySearchFunc(d.ledger.steps, stretch, byStretch)
+	to, _ := slices.BinarySearchFunc(d.ledger.steps, stretch+1, byStretch)
+	return from, d.ledger.steps[from:to]
+}
+
+// bestShift finds k such that a[i] and b[i+k] are one step: ranks in lockstep take equally long
+// over it. together is false if they are not in lockstep, as with independent replicas.
+func bestShift(a, b []step) (best int, together bool) {
+	shorter := min(len(a), len(b))
+	reach := min(maxShift, len(a)+len(b)-2*shorter+2)
+	least := math.Inf(1)
+	for distance := range reach + 1 {
+		for _, shift := range []int{-distance, distance} {
+			var difference, sum, n, alike float64
+			for i := max(0, -shift); i < min(len(a), len(b)-shift); i++ {
+				s, t := &a[i], &b[i+shift]
+				x, y := (s.time() + s.pause).Seconds(), (t.time() + t.pause).Seconds()
+				// In a trace's first step, the time by which a rank is late has not been seen.
+				if math.Abs(x-y) < max(x, y)/4 || min(i, i+shift) == 0 && math.Abs(x-y-(s.waiting-t.waiting).Seconds()) < max(x, y)/4 {
+					alike++
+				}
+				difference, sum, n = difference+math.Abs(x-y), sum+max(x, y), n+1
+			}
+			// Leaving out steps must pay clearly, or noise would decide.
+			cost := difference / sum * (1 + (float64(shorter) - n))
+			if 2*n > float64(shorter) && cost < least {
+				best, least, together = shift, cost, 2*alike > n
+			}
+		}
+	}
+	return best, together
+}
+
+// peers returns all sides of the step, or only the one given.
+func (j *job) peers(v view) []view {
+	row, ok := j.rowOf[v]
+	if !ok {
+		return []view{v}
+	}
+	return j.row(row)
+}
+
+func (j *job) row(i int) (views []view) {
+	for column, index := range j.rows[i] {
+		if index >= 0 {
+			views = append(views, view{j.devices[column], int(index)})
+		}
+	}
+	return views
+}
+
+// chargeWaits gives each device its wait for the last, and returns the one that is last in most steps, if that costs time.
+func (j *job) chargeWaits() *Straggler {
+	var steps int
+	var total time.Duration
+	last, caused := map[*device]int{}, map[*device]time.Duration{}
+	for i := range j.rows {
+		views := j.row(i)
+		if len(views) < 2 {
+			continue
+		}
+		late := slices.MinFunc(views, func(v, w view) int { return int(v.step().waiting - w.step().waiting) })
+		var waits time.Duration
+		for _, v := range views {
+			if v.device.figures.RankWait == nil {
+				v.device.figures.RankWait = new(time.Duration)
+			}
+			wait := v.step().waiting - late.step().waiting
+			*v.device.figures.RankWait += wait
+			waits += wait
+		}
+		steps, total = steps+1, total+late.step().time()
+		if waits > 0 {
+			last[late.device]++
+			caused[late.device] += waits / time.Duration(len(views)-1)
+		}
+	}
+	for _, d := range j.devices {
+		if 3*last[d] > 2*steps && caused[d] > total/50 {
+			return &Straggler{d.figures.Place, last[d], steps, caused[d] / time.Duration(steps)}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,184 @@
+package gpu
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/internal/family"
+)
+
+const listedKernels = 20
+
+func (a *analysis) summarise(run int) *Result {
+	r := &Result{Run: run, Origin: a.run.Trace.Origin, Windows: a.windows.opened, Workers: []Worker{}, Devices: []Device{}}
+	if !a.windows.marked {
+		r.Windows = 1
+	}
+	var devices []*device
+	var steps tally
+	for _, p := range a.sortedProcesses() {
+		if p.id != 0 || len(p.devices) > 0 {
+			r.Workers = append(r.Workers, Worker{p.id, p.knownRank(), given(p.host)})
+		}
+		slices.SortFunc(p.devices, func(d, e *device) int { return cmp.Compare(d.id, e.id) })
+		for _, d := range p.devices {
+			d.finish()
+			steps.add(&d.ledger.main)
+			devices = append(devices, d)
+		}
+	}
+	j := joinRanks(devices)
+	r.LateRank, r.Tail = j.chargeWaits(), findTail(devices, j)
+
+	var opaque time.Duration
+	for _, d := range devices {
+		f := &d.figures
+		r.add(f.Total)
+		r.Copies, r.Memsets, opaque = r.Copies+f.Copies, r.Memsets+f.Memsets, opaque+f.OpaqueGraphTime
+		r.Devices = append(r.Devices, *f)
+	}
+	r.Busy, r.KernelBusy, r.Span = a.busy.covered, a.kernelBusy.covered, a.busy.span()
+	r.GraphLaunches, r.GraphKernels = a.graphLaunches, a.graphKernels
+	r.Steps = jobSteps(r.Devices)
+	a.summariseKernels(r, opaque)
+	steps.summarise(r)
+	a.warnAbout(r, opaque)
+	return r
+}
+
+func (p *process) knownRank() *int32 {
+	if p.rank < 0 {
+		return nil
+	}
+	return &p.rank
+}
+
+func (d *device) finish() {
+	d.endStretch()
+	d.batch = nil
+	d.ledger.settle()
+	f, described := &d.figures, d.process.described[d.id]
+	f.Place, f.Name, f.UUID = Place{d.id, d.process.id, d.process.knownRank()}, given(described.Name), given(described.UUID)
+	f.Span, f.Busy = d.busy.span(), d.busy.covered
+	f.Idle, f.BusyFraction = f.Span-d.unobserved-f.Busy, ratio(f.Busy, f.Span-d.unobserved)
+	if d.sawLaunch {
+		f.LaunchBound = &d.launchBound
+	}
+	if f.OpaqueGraphTime == 0 {
+		f.ExposedComm = new(d.kernelBusy.covered - d.computeBusy.covered)
+	}
+	f.ToDeviceBytes, f.ToHostBytes = d.ledger.toDevice.measured(), d.ledger.toHost.measured()
+	f.Steps = d.ledger.summary()
+	if m := d.analysis.meters[described.UUID]; m != nil && described.UUID != "" {
+		f.Telemetry, f.Steps.Energy = m.summary(), m.perStep(d.ledger.steps)
+	}
+}
+
+func (l *ledger) summary() Steps {
+	s := Steps{Count: l.main.count(), GraphModes: map[string]int64{}, Warmup: l.warmups}
+	for mode, n := range l.main.steps {
+		if n > 0 {
+			s.GraphModes[Modes[mode]] = n
+		}
+	}
+	if s.Count > 0 {
+		if s.FoundBy = new("pattern"); 2*l.main.annotated >= s.Count {
+			s.FoundBy = new("annotations")
+		}
+	}
+	times := make([]time.Duration, len(l.steps))
+	for i := range l.steps {
+		times[i] = l.steps[i].time()
+		if pause := l.steps[i].pause; pause > 0 && (s.Pause == nil || pause > s.Pause.Time) {
+			s.Pause = &Pause{i + 1, pause}
+		}
+	}
+	if n := len(times); n > 0 {
+		slices.Sort(times)
+		s.Median, s.P99, s.Max = new(times[(n-1)/2]), new(times[(99*n+99)/100-1]), new(times[n-1])
+	}
+	return s
+}
+
+// jobSteps counts a step once, however many ranks take part in it, and sums its energy over the GPUs.
+func jobSteps(devices []Device) Steps {
+	if len(devices) == 0 {
+		return Steps{GraphModes: map[string]int64{}}
+	}
+	steps := slices.MaxFunc(devices, func(d, e Device) int { return cmp.Compare(d.Steps.Count, e.Steps.Count) }).Steps
+	steps.Energy = nil
+	joules, counted := 0.0, map[string]bool{}
+	for _, d := range devices {
+		switch {
+		case d.Steps.Count == 0:
+		case d.Steps.Energy == nil:
+			return steps
+		case !counted[*d.UUID]:
+			joules, counted[*d.UUID] = joules+*d.Steps.Energy, true
+		}
+	}
+	steps.Energy = given(joules)
+	return steps
+}
+
+func (a *analysis) summariseKernels(r *Result, opaque time.Duration) {
+	totals := familyTotals{family.Unknown: {Time: opaque}}
+	whole := r.Time + opaque
+	kernels := []Kernel{}
+	for _, name := range a.names {
+		totals.add(&name.totals)
+		for f, total := range name.totals {
+			if total.Kernels > 0 {
+				kernels = append(kernels, Kernel{name.traits.Display, name.text, family.Family(f).String(), Share{total, ratio(total.Time, whole)}})
+			}
+		}
+	}
+	slices.SortFunc(kernels, func(k, l Kernel) int {
+		return cmp.Or(cmp.Compare(l.Time, k.Time), cmp.Compare(k.FullName, l.FullName), cmp.Compare(k.Family, l.Family))
+	})
+	r.Costliest = slices.Clone(kernels[:min(len(kernels), listedKernels)])
+	kernels = slices.DeleteFunc(kernels, func(k Kernel) bool { return k.Family != family.Unknown.String() })
+	r.Unknown = slices.Clone(kernels[:min(len(kernels), listedKernels)])
+
+	unknown := totals[family.Unknown]
+	r.Families, r.Unclassified, r.Classifiable = totals.shares(), Share{unknown, ratio(unknown.Time, whole)}, ratio(whole-unknown.Time, whole)
+}
+
+func (t *familyTotals) sum() (sum Total) {
+	for _, total := range t {
+		sum.add(total)
+	}
+	return sum
+}
+
+// shares gives the eight families. Unknown kernels count only in the whole.
+func (t *familyTotals) shares() map[string]Share {
+	shares, whole := map[string]Share{}, t.sum().Time
+	for f, total := range t {
+		if f := family.Family(f); f != family.Unknown {
+			shares[f.String()] = Share{total, ratio(total.Time, whole)}
+		}
+	}
+	return shares
+}
+
+func (t *tally) summarise(r *Result) {
+	r.FamiliesByMode, r.Layers = map[string]map[string]Share{}, []Layer{}
+	for mode, n := range t.steps {
+		if n > 0 {
+			r.FamiliesByMode[Modes[mode]] = t.families[mode].shares()
+		}
+	}
+	for i, sums := range t.layers {
+		layer := Layer{Layer: i, Passes: sums.passes, Total: sums.families.sum(), Families: map[string]time.Duration{}}
+		for f, total := range sums.families {
+			if total.Kernels > 0 {
+				layer.Families[family.Family(f).String()] = total.Time
+			}
+		}
+		if layer.Passes > 0 {
+			r.Layers = append(r.Layers, layer)
+		}
+	}
+}

@@ -1,0 +1,159 @@
+package gpu
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/internal/family"
+)
+
+const (
+	tailLength = 10
+	// minLikeSteps is the fewest steps whose median one slow step cannot move.
+	minLikeSteps = 3
+)
+
+// The causes of a slow step, besides the families.
+const (
+	CauseCopy     = "copy"
+	CauseHostGap  = "host_gap"
+	CauseLateRank = "late_rank"
+)
+
+type baseline struct {
+	median *step
+	steps  int
+}
+
+// tail compares steps with the median step of their size class on their own device.
+type tail struct {
+	job       *job
+	baselines map[*device]map[sizeClass]baseline
+}
+
+func findTail(devices []*device, j *job) []SlowStep {
+	t := tail{j, map[*device]map[sizeClass]baseline{}}
+	var slow []view
+	for _, d := range devices {
+		t.baselines[d] = baselines(d.ledger.steps)
+		for i := range d.ledger.steps {
+			v := view{d, i}
+			if base, ok := t.baseline(v); ok {
+				d.figures.Steps.Compared++
+				if t.excess(v) > base.median.time()/20 {
+					slow = append(slow, v)
+				}
+			}
+		}
+	}
+	slices.SortStableFunc(slow, func(v, w view) int { return cmp.Compare(t.excess(w), t.excess(v)) })
+	found, shown := []SlowStep{}, map[view]bool{}
+	for _, v := range slow {
+		if len(found) == tailLength {
+			break
+		}
+		if shown[v] {
+			continue
+		}
+		for _, peer := range j.peers(v) {
+			shown[peer] = true
+		}
+		found = append(found, t.explain(v))
+	}
+	slices.SortStableFunc(found, func(a, b SlowStep) int { return cmp.Compare(b.Excess, a.Excess) })
+	return found
+}
+
+func baselines(steps []step) map[sizeClass]baseline {
+	classes := map[sizeClass][]*step{}
+	for i := range steps {
+		classes[steps[i].size] = append(classes[steps[i].size], &steps[i])
+	}
+	medians := map[sizeClass]baseline{}
+	for size, like := range classes {
+		if len(like) >= minLikeSteps {
+			slices.SortStableFunc(like, func(a, b *step) int { return cmp.Compare(a.time(), b.time()) })
+			medians[size] = baseline{like[(len(like)-1)/2], len(like)}
+		}
+	}
+	return medians
+}
+
+func (t *tail) baseline(v view) (baseline, bool) {
+	base, ok := t.baselines[v.device][v.step().size]
+	return base, ok
+}
+
+func (t *tail) excess(v view) time.Duration {
+	base, _ := t.baseline(v)
+	return v.step().time() - base.median.time()
+}
+
+func (t *tail) excessParts(v view) [partCount]time.Duration {
+	base, _ := t.baseline(v)
+	parts := v.step().parts
+	for i := range parts {
+		parts[i] -= base.median.parts[i]
+	}
+	return parts
+}
+
+// extraWait is how much longer than usual the step's collectives took.
+func (t *tail) extraWait(v view) time.Duration {
+	base, _ := t.baseline(v)
+	return v.step().waiting - base.median.waiting
+}
+
+// explain shows a step from the side that waited, if one rank was late, and else from the slowest side.
+func (t *tail) explain(slowest view) SlowStep {
+	peers := slices.DeleteFunc(t.job.peers(slowest), func(v view) bool { _, ok := t.baseline(v); return !ok })
+	if len(peers) < 2 {
+		return t.describe(slowest, t.excessParts(slowest))
+	}
+	byWait := func(v, w view) int { return cmp.Compare(t.extraWait(v), t.extraWait(w)) }
+	late, waiter := slices.MinFunc(peers, byWait), slices.MaxFunc(peers, byWait)
+	parts := t.excessParts(waiter)
+	wait := min(parts[family.Collective], t.extraWait(waiter)-t.extraWait(late))
+	if wait <= t.excess(slowest)/4 || t.excess(waiter) < t.excess(slowest)/2 {
+		described := t.describe(slowest, t.excessParts(slowest))
+		described.LateWait = new(time.Duration)
+		return described
+	}
+	parts[family.Collective] -= wait
+	described := t.describe(waiter, parts)
+	described.LateWait, described.LateRank = &wait, &late.device.figures.Place
+	if wait >= slices.Max(parts[:]) {
+		described.Cause = CauseLateRank
+	}
+	held := t.excessParts(late)
+	if held[partHostGap] += late.step().pause; slices.Max(held[:]) > wait/4 {
+		described.LateCause = new(largestPart(held))
+	}
+	return described
+}
+
+func (t *tail) describe(v view, parts [partCount]time.Duration) SlowStep {
+	s := v.step()
+	base, _ := t.baseline(v)
+	described := SlowStep{
+		Step: v.index + 1, Device: v.device.figures.Place, Start: s.end.Sub(v.device.busy.first) - s.time(),
+		GraphMode: Modes[s.size.mode], Tokens: given(s.tokens), Time: s.time(), Median: base.median.time(), LikeSteps: base.steps,
+		Excess: t.excess(v), Cause: largestPart(parts), Families: map[string]time.Duration{}, Copy: parts[partCopy], HostGap: parts[partHostGap],
+	}
+	for f, excess := range parts[:family.Count] {
+		described.Families[family.Family(f).String()] = excess
+	}
+	return described
+}
+
+func largestPart(parts [partCount]time.Duration) string {
+	switch part := slices.Index(parts[:], slices.Max(parts[:])); part {
+	case partCopy:
+		return CauseCopy
+	case partHostGap:
+		return CauseHostGap
+	default:
+		return family.Family(part).String()
+	}
+}

@@ -1,0 +1,163 @@
+package gpu
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+)
+
+// maxReadings bounds a device's energy curve, which is thinned when it fills.
+const maxReadings = 1 << 14
+
+// throttleReasons names the bits of NVML's nvmlClocksEventReason mask.
+var throttleReasons = [...]string{
+	"idle", "application_clocks", "power_cap", "hardware_slowdown", "sync_boost",
+	"software_thermal", "hardware_thermal", "power_brake", "display_clocks",
+}
+
+type gauge struct{ n, min, max, sum float64 }
+
+func (g *gauge) add(value int64) {
+	if value < 0 {
+		return
+	}
+	v := float64(value)
+	if g.n++; g.n == 1 {
+		g.min = v
+	}
+	g.min, g.max, g.sum = min(g.min, v), max(g.max, v), g.sum+v
+}
+
+func (g *gauge) level(divisor float64) *Level {
+	if g.n == 0 {
+		return nil
+	}
+	return &Level{g.min / divisor, g.sum / g.n / divisor, g.max / divisor}
+}
+
+type reading struct {
+	time        event.Time
+	millijoules int64
+}
+
+// meter sums the samples of one device that were taken while a window was open.
+type meter struct {
+	samples                              int64
+	busy, memoryBusy, memory, power      gauge
+	smClock, memoryClock, sent, received gauge
+	throttleSamples                      int64
+	throttled                            [len(throttleReasons)]int64
+
+	curve         []reading
+	thinned       int
+	readings      int64
+	last          reading
+	lastWindow    int
+	used          int64 // in millijoules
+	metered, fell bool
+}
+
+func (a *analysis) addSample(e *event.Telemetry) {
+	if a.windows.marked && !a.windows.open {
+		return
+	}
+	m := a.meters[e.UUID]
+	if m == nil {
+		m = &meter{}
+		a.meters[e.UUID] = m
+	}
+	m.samples++
+	m.busy.add(e.BusyPercent)
+	m.memoryBusy.add(e.MemoryBusyPercent)
+	m.memory.add(e.MemoryUsedBytes)
+	m.power.add(e.PowerMilliwatts)
+	m.smClock.add(e.SMClockMHz)
+	m.memoryClock.add(e.MemoryClockMHz)
+	m.sent.add(e.PCIeSentBytesPerS)
+	m.received.add(e.PCIeReceivedBytesPerS)
+	if e.ThrottleReasons >= 0 {
+		m.throttleSamples++
+		for bit := range m.throttled {
+			m.throttled[bit] += e.ThrottleReasons >> bit & 1
+		}
+	}
+	if e.EnergyMillijoules >= 0 {
+		m.addReading(reading{e.Time, e.EnergyMillijoules}, a.windows.opened)
+	}
+}
+
+func (m *meter) addReading(r reading, window int) {
+	newWindow := m.readings == 0 || window != m.lastWindow
+	if !newWindow {
+		m.used += r.millijoules - m.last.millijoules
+		m.metered = true
+	}
+	m.fell = m.fell || r.millijoules < m.last.millijoules // the driver was loaded anew
+	if newWindow || m.readings%(1<<m.thinned) == 0 {
+		m.curve = append(m.curve, r)
+	}
+	m.readings++
+	m.last, m.lastWindow = r, window
+	if len(m.curve) == maxReadings {
+		for i := range maxReadings / 2 {
+			m.curve[i] = m.curve[2*i]
+		}
+		m.curve, m.thinned = m.curve[:maxReadings/2], min(m.thinned+1, 40)
+	}
+}
+
+// joulesAt interpolates the counter.
+func (m *meter) joulesAt(t event.Time) (joules float64, ok bool) {
+	i, exact := slices.BinarySearchFunc(m.curve, t, func(r reading, t event.Time) int { return cmp.Compare(r.time, t) })
+	if exact {
+		return float64(m.curve[i].millijoules) / 1000, true
+	}
+	if i == 0 || i == len(m.curve) {
+		return 0, false
+	}
+	before, after := m.curve[i-1], m.curve[i]
+	part := float64(t-before.time) / float64(after.time-before.time)
+	return (float64(before.millijoules) + part*float64(after.millijoules-before.millijoules)) / 1000, true
+}
+
+// perStep returns the mean energy of the steps that lie between readings. The counter moves
+// only a few times a second, so steps that fill less than two of its periods give no figure.
+func (m *meter) perStep(steps []step) *float64 {
+	if m.fell || len(m.curve) < 2 {
+		return nil
+	}
+	var joules, n, covered float64
+	for i := range steps {
+		s := &steps[i]
+		before, began := m.joulesAt(s.end.Add(-s.time()))
+		if after, ended := m.joulesAt(s.end); began && ended {
+			joules, n, covered = joules+after-before, n+1, covered+s.time().Seconds()
+		}
+	}
+	const counterPeriod = 0.1 // seconds
+	if covered < 2*counterPeriod {
+		return nil
+	}
+	return new(joules / n)
+}
+
+func (m *meter) summary() *Telemetry {
+	t := &Telemetry{
+		Samples: m.samples, Utilisation: m.busy.level(100), MemoryActive: m.memoryBusy.level(100), MemoryUsed: m.memory.level(1),
+		Power: m.power.level(1000), SMClock: m.smClock.level(1), MemoryClock: m.memoryClock.level(1),
+		PCIeSent: m.sent.level(1), PCIeReceived: m.received.level(1),
+	}
+	if m.metered && !m.fell {
+		t.Energy = new(float64(m.used) / 1000)
+	}
+	if m.throttleSamples > 0 {
+		t.ThrottleReasons = map[string]float64{}
+	}
+	for bit, n := range m.throttled {
+		if n > 0 {
+			t.ThrottleReasons[throttleReasons[bit]] = float64(n) / float64(m.throttleSamples)
+		}
+	}
+	return t
+}

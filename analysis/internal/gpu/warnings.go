@@ -1,0 +1,97 @@
+package gpu
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+)
+
+const (
+	// minClassified is the share below which the families are not to be trusted.
+	minClassified = 0.97
+	maxNotices    = 100
+)
+
+type lossCause struct {
+	of     event.Kind
+	reason string
+}
+
+func (a *analysis) addLoss(e *event.Loss) {
+	ofPaging := slices.Contains([]event.Kind{event.KindPages, event.KindWait, event.KindStep, event.KindRouting, event.KindPlacement}, e.Of)
+	if e.Count > 0 && (!ofPaging || a.run.Offload == nil) {
+		a.losses[lossCause{e.Of, e.Reason}] += e.Count
+	}
+}
+
+func (a *analysis) addNotice(e *event.Notice) {
+	if w := (Warning{e.Code, e.Message}); len(a.notices) < maxNotices && !slices.Contains(a.notices, w) {
+		a.notices = append(a.notices, w)
+	}
+}
+
+func (r *Result) warn(code, format string, args ...any) {
+	r.Warnings = append(r.Warnings, Warning{code, fmt.Sprintf(format, args...)})
+}
+
+func (a *analysis) warnAbout(r *Result, opaque time.Duration) {
+	r.Warnings = a.notices
+	a.warnOfLosses(r)
+	a.warnOfRanks(r)
+	if len(r.Devices) == 0 {
+		r.warn("no_gpu_events", "the trace has no GPU events: no kernel, copy or memset was recorded")
+	}
+	if opaque > 0 {
+		r.warn("opaque_graphs", "%.0f%% of kernel time is in graph replays whose kernels the trace lacks; "+
+			"record again with nsys profile --cuda-graph-trace=node", 100*float64(opaque)/float64(opaque+r.Time))
+	}
+	if named := ratio(r.Time+opaque-r.Unclassified.Time, r.Time); named != nil && *named < minClassified {
+		r.warn("low_classified", "only %.1f%% of the kernels' time has a family, so the shares are lower bounds; "+
+			"name the unknown kernels in a file for --rules", 100**named)
+	}
+	if a.unkeptSteps > 0 {
+		r.warn("tail_limited", "step times and the tail cover only the first %d steps, counted over all devices; record shorter windows", maxKeptSteps)
+	}
+	if a.run.Trace.OwnClocks && len(r.Devices) > 1 {
+		r.warn("own_clocks", "the ranks' clocks may differ, which blurs the busy time and span over all devices, but no other figure")
+	}
+}
+
+func (a *analysis) warnOfLosses(r *Result) {
+	causes := slices.SortedFunc(maps.Keys(a.losses), func(c, d lossCause) int {
+		return cmp.Or(cmp.Compare(c.of, d.of), cmp.Compare(c.reason, d.reason))
+	})
+	for _, cause := range causes {
+		n, reason := a.losses[cause], cmp.Or(cause.reason, "a buffer was full")
+		effect := "kernel counts and busy time may be too low"
+		switch cause.of {
+		case event.KindRouting, event.KindStep, event.KindPlacement:
+			r.warn("lost_events", "%d routing events were lost (%s), so the experts' counts are too low", n, reason)
+			continue
+		case event.KindLaunch, event.KindRange:
+			effect = "steps and launch-bound time may be wrong"
+		case event.KindTelemetry:
+			effect = "NVML's figures rest on fewer samples"
+		}
+		r.DroppedRecords += n
+		r.warn("dropped_records", "%d of the records were dropped (%s), so %s", n, reason, effect)
+	}
+}
+
+func (a *analysis) warnOfRanks(r *Result) {
+	var inJob int32
+	seen := map[int32]bool{}
+	for _, p := range a.sortedProcesses() {
+		if inJob = max(inJob, p.ranks); p.rank >= 0 && len(p.devices) > 0 {
+			seen[p.rank] = true
+		}
+	}
+	if len(seen) > 0 && len(seen) < int(inJob) {
+		r.warn("missing_ranks", "the trace has GPU work of %d of the job's %d ranks, so a late rank may be unseen; "+
+			"give report a folder with the traces of all", len(seen), inJob)
+	}
+}

@@ -1,0 +1,271 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/internal/gpu"
+	"github.com/moeprobe/moeprobe/analysis/internal/routing"
+	"github.com/moeprobe/moeprobe/analysis/units"
+)
+
+// families says what each is in plain words, and what to try where it leads.
+var families = map[string]struct{ words, advice string }{
+	"moe_gemm":         {"the experts' matrix products", "Try quantised experts, larger batches or another MoE backend."},
+	"moe_router":       {"routing", "Try an MoE backend that fuses routing."},
+	"attention":        {"attention", "Try a quantised KV cache or another attention backend."},
+	"collective":       {"communication", "This includes waiting for other ranks; try fewer ranks or another way to split the model."},
+	"dense_gemm":       {"dense matrix products", "Try quantised weights or larger batches."},
+	"norm_elementwise": {"norms and elementwise work", "Try the engine's compiled mode, which fuses them."},
+	"kv_memory":        {"KV-cache writes", "Try a larger KV block size."},
+	"sampler":          {"sampling", "Try simpler sampling settings."},
+}
+
+// gpuFindings says in plain words what the trace shows, and what to try next.
+func gpuFindings(doc *document) (found []string) {
+	g := doc.GPU
+	for _, finding := range []string{
+		emptyFinding(doc), familyFinding(g), stepFinding(g), tailFinding(g), pauseFinding(g), lateRankFinding(g),
+		idleFinding(g), communicationFinding(g), throttleFinding(g), energyFinding(g),
+	} {
+		if finding != "" {
+			found = append(found, finding)
+		}
+	}
+	return found
+}
+
+func emptyFinding(doc *document) string {
+	switch {
+	case doc.GPU.Kernels == 0 && len(doc.GPU.Devices) > 0 && doc.GPU.Classifiable == nil:
+		return "The GPU copied or set memory but ran no kernel. Record while the program computes."
+	case len(doc.GPU.Devices) > 0:
+		return ""
+	case !doc.Complete:
+		return "The trace is cut off before its first GPU event, so it says nothing about the GPU. Record again, and let the profiler finish writing."
+	case imported(*doc.traced):
+		return "The trace has no GPU events, so it says nothing about the GPU. Record again with the profiler's CUDA activity switched on."
+	}
+	return "No GPU activity was recorded, so there is nothing to say about the GPU. Check that the program uses CUDA while a window is open."
+}
+
+// byTime returns the families that ran, the costliest first.
+func byTime(shares map[string]gpu.Share) []string {
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(shares)), func(name string) bool { return shares[name].Kernels == 0 })
+	slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(shares[b].Time, shares[a].Time) })
+	return names
+}
+
+func familyFinding(g *gpu.Result) string {
+	if g.Classifiable == nil {
+		return ""
+	}
+	names := byTime(g.Families)
+	if *g.Classifiable < 0.5 {
+		return fmt.Sprintf("No family is known for %s of kernel time, so the shares say little. See the warnings.", percent(1-*g.Classifiable))
+	}
+	var parts []string
+	for _, name := range names[:min(3, len(names))] {
+		parts = append(parts, fmt.Sprintf("%s to %s", percent(value(g.Families[name].Share)), families[name].words))
+	}
+	return "Of kernel time, " + strings.Replace(inWords(parts), " to ", " goes to ", 1) + ". " + families[names[0]].advice
+}
+
+func inWords(parts []string) string {
+	if last := len(parts) - 1; last > 0 {
+		return strings.Join(parts[:last], ", ") + " and " + parts[last]
+	}
+	return strings.Join(parts, "")
+}
+
+func stepFinding(g *gpu.Result) string {
+	s := g.Steps
+	switch {
+	case g.Kernels == 0 && s.Count == 0:
+		return ""
+	case s.Count == 0:
+		return "No steps were found: the trace has no step annotations, and its kernels show no model's layers."
+	case s.Count == 1:
+		return fmt.Sprintf("The trace holds one step, of %s, in graph mode %s. Record more steps to see the tail.", duration(value(s.Median)), modes(s))
+	}
+	return fmt.Sprintf("The median of %d steps takes %s and the slowest %s; by graph mode they are %s.",
+		s.Count, duration(value(s.Median)), duration(value(s.Max)), modes(s))
+}
+
+func modes(s gpu.Steps) string {
+	var parts []string
+	for _, mode := range gpu.Modes {
+		if n := s.GraphModes[mode]; n > 0 && s.Count == 1 {
+			return mode
+		} else if n > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", n, mode))
+		}
+	}
+	return inWords(parts)
+}
+
+func causeInWords(cause string) string {
+	switch cause {
+	case gpu.CauseHostGap:
+		return "a gap in which the host gave the GPU no work"
+	case gpu.CauseCopy:
+		return "copies"
+	}
+	return cmp.Or(families[cause].words, "unknown kernels")
+}
+
+func tailFinding(g *gpu.Result) string {
+	if g.Steps.Compared == 0 {
+		return ""
+	}
+	if len(g.Tail) == 0 {
+		return "No step is more than 5% slower than the median step of its size."
+	}
+	s := g.Tail[0]
+	text := fmt.Sprintf("Step %d takes %s, against %s for the median step of its size; ", s.Step, duration(float64(s.Time)), duration(float64(s.Median)))
+	switch s.Cause {
+	case gpu.CauseLateRank:
+		text += fmt.Sprintf("%s of the excess is waiting for %s", duration(value(s.LateWait)), placeName(g, *s.LateRank))
+		if s.LateCause != nil {
+			text += ", which lost the time to " + causeInWords(*s.LateCause)
+		}
+		return text + ". Look at that rank."
+	case gpu.CauseHostGap:
+		return text + fmt.Sprintf("%s of the excess is %s. Unless it had no request, look for a stall in the scheduler, garbage collection or compilation.",
+			duration(float64(s.HostGap)), causeInWords(s.Cause))
+	case gpu.CauseCopy:
+		return text + duration(float64(s.Copy)) + " of the excess is in copies. Look for weights or KV blocks that move between host and device."
+	}
+	return text + fmt.Sprintf("%s of the excess is in %s. Compare its batch with its neighbours'.", duration(float64(s.Families[s.Cause])), causeInWords(s.Cause))
+}
+
+func pauseFinding(g *gpu.Result) string {
+	pause := g.Steps.Pause
+	if pause == nil {
+		return ""
+	}
+	return fmt.Sprintf("The GPU had no work for %s before step %d. That is not counted in the step; if requests were waiting, it is a stall.",
+		duration(float64(pause.Time)), pause.BeforeStep)
+}
+
+func lateRankFinding(g *gpu.Result) string {
+	late := g.LateRank
+	if late == nil {
+		return ""
+	}
+	return fmt.Sprintf("The others wait for %s in %d of %d steps, on average %s a step. Check its share of the experts' load, its clocks and its CPU.",
+		placeName(g, late.Place), late.LastSteps, late.OfSteps, duration(float64(late.Wait)))
+}
+
+// worst returns the device on which a time is the largest share of the time observed.
+func worst(g *gpu.Result, of func(gpu.Device) *time.Duration) (device gpu.Device, share float64) {
+	for _, d := range g.Devices {
+		if s := value(of(d)) / float64(d.Busy+d.Idle); known(s) && s > share {
+			device, share = d, s
+		}
+	}
+	return device, share
+}
+
+func idleFinding(g *gpu.Result) string {
+	d, share := worst(g, func(d gpu.Device) *time.Duration { return &d.Idle })
+	if share < 0.1 {
+		return ""
+	}
+	text := fmt.Sprintf("The GPU%s is idle for %s of the time", ofPlace(g, d.Place), percent(share))
+	if bound := value(d.LaunchBound) / float64(d.Idle); bound >= 0.5 {
+		text += fmt.Sprintf(", and %s of that is spent waiting for the host to launch work.", percent(bound))
+		if 2*g.GraphKernels < g.Kernels {
+			return text + " Try CUDA graphs or larger batches."
+		}
+		return text + " Look at what the host does between graph replays."
+	}
+	return text + "."
+}
+
+func communicationFinding(g *gpu.Result) string {
+	d, share := worst(g, func(d gpu.Device) *time.Duration { return d.ExposedComm })
+	if share < 0.1 {
+		return ""
+	}
+	return fmt.Sprintf("For %s of the time the GPU%s communicates and computes nothing. Try the engine's options for overlapping the two.",
+		percent(share), ofPlace(g, d.Place))
+}
+
+func throttleFinding(g *gpu.Result) string {
+	for _, d := range g.Devices {
+		for _, reason := range []string{"hardware_thermal", "software_thermal", "power_brake", "hardware_slowdown", "power_cap"} {
+			if d.Telemetry != nil && d.Telemetry.ThrottleReasons[reason] >= 0.05 {
+				return fmt.Sprintf("The GPU%s held its clocks down in %s of the samples (%s). Check its power limit and cooling.",
+					ofPlace(g, d.Place), percent(d.Telemetry.ThrottleReasons[reason]), strings.ReplaceAll(reason, "_", " "))
+			}
+		}
+	}
+	return ""
+}
+
+func energyFinding(g *gpu.Result) string {
+	if g.Steps.Energy == nil {
+		return ""
+	}
+	return fmt.Sprintf("A step uses %s J of GPU energy, other users of the devices included.", units.Number(*g.Steps.Energy))
+}
+
+func routingFinding(doc *document) string {
+	r := doc.Routing
+	if r == nil && doc.GPU == nil {
+		return "No routing was recorded. Check that the program ran a Mixture-of-Experts model while a window was open."
+	}
+	if r == nil || doc.Model != nil || len(r.Layers) == 0 {
+		return ""
+	}
+	uneven := slices.MaxFunc(r.Layers, func(a, b routing.Layer) int { return cmp.Compare(value(a.MaxOverMean), value(b.MaxOverMean)) })
+	return fmt.Sprintf("The routers made %d choices in %d layers. Layer %d is the most uneven: its busiest expert gets %s times the mean load.",
+		r.Selections, len(r.Layers), uneven.Layer, number(value(uneven.MaxOverMean)))
+}
+
+// placeName says as little as tells a device from the others.
+func placeName(g *gpu.Result, p gpu.Place) string {
+	var sameProcess, sameID, sameRank int
+	for _, d := range g.Devices {
+		if d.Process == p.Process {
+			sameProcess++
+		}
+		if d.ID == p.ID {
+			sameID++
+		}
+		if d.Rank != nil && p.Rank != nil && *d.Rank == *p.Rank {
+			sameRank++
+		}
+	}
+	switch {
+	case sameRank == 1:
+		return fmt.Sprintf("rank %d", *p.Rank)
+	case sameRank > 1 && sameRank == sameProcess:
+		return fmt.Sprintf("rank %d, device %d", *p.Rank, p.ID)
+	case sameID == 1:
+		return fmt.Sprintf("device %d", p.ID)
+	}
+	return fmt.Sprintf("process %d, device %d", p.Process, p.ID)
+}
+
+func ofPlace(g *gpu.Result, p gpu.Place) string {
+	if len(g.Devices) == 1 {
+		return ""
+	}
+	return " (" + placeName(g, p) + ")"
+}
+
+var duration = measured(func(ns float64) string {
+	switch {
+	case ns >= 1e9:
+		return seconds(ns) + " s"
+	case ns >= 1e6:
+		return milliseconds(ns) + " ms"
+	}
+	return units.Number(ns/1e3) + " us"
+})

@@ -1,0 +1,103 @@
+package report
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/internal/gpu"
+	"github.com/moeprobe/moeprobe/analysis/recording"
+	"github.com/moeprobe/moeprobe/internal/testenv"
+)
+
+// twoRanks runs ten steps. Before the seventh, rank 1 stalls for 5 ms, and rank 0 waits for it.
+func twoRanks(sink event.Sink) {
+	for rank := range int32(2) {
+		head := event.Header{Process: rank + 1}
+		sink.Add(&event.Worker{Header: head, Rank: rank})
+		for step := 1; step <= 10; step++ {
+			for _, name := range []string{"flash_fwd_kernel", "fused_moe_kernel", "ncclDevKernel_AllReduce", "argmax_f32"} {
+				length := time.Millisecond
+				if step == 7 && rank == 1 && name == "flash_fwd_kernel" {
+					head.Time = head.Time.Add(5 * time.Millisecond)
+				} else if step == 7 && rank == 0 && name == "ncclDevKernel_AllReduce" {
+					length += 5 * time.Millisecond
+				}
+				sink.Add(&event.Work{Header: head, Duration: length, Op: event.WorkKernel, Name: name})
+				head.Time = head.Time.Add(length)
+			}
+		}
+	}
+}
+
+func routerAlone(sink event.Sink) {
+	sink.Add(&event.Router{Experts: 4})
+	sink.Add(&event.Routing{TopK: 2, Experts: []int32{0, 1, 0, 2}})
+}
+
+func TestRecordingsWithATrace(t *testing.T) {
+	trace := func(origin string) *event.Run { return &event.Run{Trace: &event.Trace{Origin: origin}} }
+	both := tracedRun(0)
+	both.Trace = &event.Trace{Origin: "cupti"}
+	const late = "Step 7 takes 9.00 ms, against 4.00 ms for the median step of its size; 5.00 ms of the excess is waiting for rank 1, which lost the time to a gap"
+	for name, c := range map[string]struct {
+		run    *event.Run
+		events func(event.Sink)
+		want   []string
+	}{
+		"trace":         {trace("cupti"), twoRanks, []string{late, `"runs": []`, `"routing": null`, `"warnings": []`}},
+		"offload":       {both, twoRanks, []string{late, "tiny: 64 MiB", "On the GPU, in run 1", `"limit_bytes": null`}},
+		"routing alone": {trace("routing"), routerAlone, []string{"gets 2.00 times the mean load", `"gpu": null`, `"selections": 4`, `"warnings": []`}},
+		"no CUDA":       {trace("cupti"), func(event.Sink) {}, []string{"No GPU activity was recorded", `"classifiable_fraction": null`}},
+		"no trace":      {tracedRun(0), twoRanks, []string{`"gpu": null`}},
+	} {
+		path := filepath.Join(t.TempDir(), "run.moe")
+		w, err := recording.Create(path, false)
+		check(t, err)
+		check(t, w.Begin(c.run))
+		c.events(w)
+		check(t, w.End(event.End{Status: event.StatusOK}))
+		check(t, w.Close(""))
+		var printed bytes.Buffer
+		check(t, Write(&printed, []string{path}, Options{}))
+		check(t, Write(&printed, []string{path}, Options{JSON: true, Run: 1}))
+		for _, want := range c.want {
+			if !strings.Contains(strings.Join(strings.Fields(printed.String()), " "), want) {
+				t.Errorf("%s: want %q in %s", name, want, printed.String())
+			}
+		}
+		if err := Write(&printed, []string{path}, Options{Run: 2}); err == nil {
+			t.Errorf("%s: --run 2 of one run was accepted", name)
+		}
+	}
+}
+
+func TestEveryGPUNameIsDocumented(t *testing.T) {
+	manual, err := os.ReadFile(filepath.Join(testenv.Repo(), "docs", "gpu-report.md"))
+	check(t, err)
+	var walk func(reflect.Type)
+	walk = func(of reflect.Type) {
+		switch of.Kind() {
+		case reflect.Pointer, reflect.Slice, reflect.Map:
+			walk(of.Elem())
+		case reflect.Struct:
+			for field := range of.Fields() {
+				name := field.Tag.Get("json")
+				if name == "-" {
+					continue
+				}
+				if !field.Anonymous && !regexp.MustCompile("`"+name+"[`[]").Match(manual) {
+					t.Errorf("the manual lacks %s", name)
+				}
+				walk(field.Type)
+			}
+		}
+	}
+	walk(reflect.TypeFor[gpu.Result]())
+}
