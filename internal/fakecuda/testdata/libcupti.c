@@ -123,7 +123,7 @@ static void observe(const struct activity *a) {
             APPEND(Marker, MARKER, false, MARK, .flags = CUPTI_ACTIVITY_FLAG_MARKER_END);
         break;
     case FOREIGN:
-        APPEND(CUpti_ActivityContext, CONTEXT, true, .contextId = 1);
+        APPEND(CUpti_ActivityName, NAME, true, .name = "a stream");
         break;
     case BROKEN:
         APPEND(Kernel, INVALID, true, WORK);

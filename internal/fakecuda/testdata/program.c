@@ -13,6 +13,8 @@
 
 #include "standin.h"
 
+int cuInit(unsigned flags);
+
 // CUPTI's names stay valid until they have been delivered.
 static const char *keep(const char *name) {
     static char names[64 << 20], *next = names;

@@ -29,4 +29,3 @@ struct activity {
 // In libcuda. CUPTI sets the observer when it gets its subscriber.
 void standin_observe(void (*observer)(const struct activity *));
 void standin_submit(const struct activity *activity);
-int cuInit(unsigned flags);
