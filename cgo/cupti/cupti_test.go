@@ -210,7 +210,9 @@ func everyFieldArrives(t *testing.T, r rig) {
 		if origin < before || origin > event.Now() || strings.Contains(worker.Collector, "wall clock") != (quirks != "") {
 			t.Errorf("with %q, time %d is not on our clock, which read %d at the start: %s", quirks, origin, before, worker.Collector)
 		}
-		at := func(offset time.Duration) event.Header { return event.Header{Time: origin.Add(offset), Process: worker.Process} }
+		at := func(offset time.Duration) event.Header {
+			return event.Header{Time: origin.Add(offset), Process: worker.Process}
+		}
 		want(t, "work", testenv.Only[*event.Work](events), []*event.Work{
 			{Header: at(100), Duration: 7, Op: event.WorkKernel, Device: 1, Stream: 2, Correlation: 9, Graph: 3, GraphNode: 1 << 40, Grid: [3]int32{4, 5, 6}, Block: [3]int32{7, 8, 9}, Name: oddName},
 			{Header: at(110), Op: event.WorkKernel},
@@ -338,10 +340,10 @@ func badRecordsAreCounted(t *testing.T, r rig) {
 // pytorch#117935: another subscriber.
 func failuresSpareTheProgram(t *testing.T, r rig) {
 	for setting, code := range map[string]string{
-		"STANDIN_QUIRKS=taken":         "cupti_conflict",
-		"STANDIN_QUIRKS=refuse":        "cupti_failed",
-		"MOEPROBE_CUPTI=/nonexistent":  "cupti_missing",
-		"MOEPROBE_CUPTI=" + r.Driver: "cupti_missing",
+		"STANDIN_QUIRKS=taken":        "cupti_conflict",
+		"STANDIN_QUIRKS=refuse":       "cupti_failed",
+		"MOEPROBE_CUPTI=/nonexistent": "cupti_missing",
+		"MOEPROBE_CUPTI=" + r.Driver:  "cupti_missing",
 	} {
 		var events testenv.Events
 		p := r.prepare(t, fakecuda.Script(t, "init", kernel("unseen"), "exit 7"), setting).start(t)
@@ -349,6 +351,8 @@ func failuresSpareTheProgram(t *testing.T, r rig) {
 		want(t, setting, append(codes(events), names(events)...), []string{code})
 		want(t, setting, p.Totals(), Totals{Processes: 1, Failed: 1})
 	}
+	limited := fakecuda.Script(t, "run ulimit -f 100; "+r.Program+" "+fakecuda.Script(t, "init"))
+	want(t, "under a limit on file size", codes(r.run(t, limited)), []string{"cupti_failed"})
 	// Nor does the program need moeprobe to be there.
 	p := r.prepare(t, fakecuda.Script(t, "init", kernel("unseen")))
 	p.Close(new(counter))
@@ -365,7 +369,7 @@ func windowsRepeat(t *testing.T, r rig) {
 		launch := activity{Action: fakecuda.RuntimeCall, Detail: 211, Start: 1}
 		lines, pauses = append(lines, launch, kernel(name), wait), append(pauses, during)
 	}
-	p := r.prepare(t, fakecuda.Script(t, append([]any{"init"}, lines...)...))
+	p := r.prepare(t, fakecuda.Script(t, slices.Concat([]any{"init"}, lines, []any{"kill"})...))
 	_ = p.SetWindow(false, &events)
 	p.start(t)
 	for i, during := range pauses {
@@ -374,8 +378,9 @@ func windowsRepeat(t *testing.T, r rig) {
 			want(t, "kernels once the window has switched", len(names(events)), (i+1)/2)
 		})
 	}
-	p.finish(t, &events, 0)
+	p.finish(t, &events, -1)
 	want(t, "kernels", names(events), []string{"first", "second"})
+	want(t, "notices after a kill that lost nothing", codes(events), nil)
 	want(t, "launches", len(testenv.Only[*event.Launch](events)), 2)
 }
 

@@ -41,7 +41,7 @@ func receiveRing(link int) (*ring, error) {
 		files, _ = unix.ParseUnixRights(&messages[0])
 	}
 	if len(files) == 0 {
-		return nil, errors.New("it ended before it had handed over its buffer")
+		return nil, errors.New("it could not make its buffer (check ulimit -f and -v)")
 	}
 	defer func() {
 		for _, file := range files {
@@ -74,13 +74,21 @@ func (r *ring) close() { _ = unix.Munmap(r.memory) }
 
 func load(word *C.uint64_t) uint64 { return atomic.LoadUint64((*uint64)(unsafe.Pointer(word))) }
 
-func store(word *C.uint64_t, value uint64) { atomic.StoreUint64((*uint64)(unsafe.Pointer(word)), value) }
+func store(word *C.uint64_t, value uint64) {
+	atomic.StoreUint64((*uint64)(unsafe.Pointer(word)), value)
+}
 
 func (r *ring) give(order uint64) { store(&r.shared.order, order) }
 
 func (r *ring) obeyed(order uint64) bool { return load(&r.shared.obeyed) == order || r.ended() }
 
 func (r *ring) ended() bool { return load(&r.shared.state) == C.RING_ENDED }
+
+// resting says that the process has flushed and records nothing more.
+func (r *ring) resting() bool {
+	order := load(&r.shared.order)
+	return r.ended() || order&1 == 0 && r.obeyed(order)
+}
 
 func (r *ring) lost(cause int) int64 { return int64(load(&r.shared.lost[cause])) }
 

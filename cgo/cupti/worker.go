@@ -68,7 +68,7 @@ func (w *worker) finish(sink event.Sink) {
 	switch {
 	case w.ring.corrupt:
 		w.notice(sink, "gpu_tail_missing", "overwrote the collector's buffer, so its later activity is missing")
-	case !w.ring.ended() && len(w.devices) > 0:
+	case !w.ring.resting() && len(w.devices) > 0:
 		w.notice(sink, "gpu_tail_missing", "was killed or left through _exit, so any GPU activity of its last moments is missing")
 	}
 	w.ring.close()

@@ -59,7 +59,9 @@ func recordedEvents(path string, kinds ...event.Kind) (events testenv.Events) {
 	return events
 }
 
-func namedKernel(name string) fakecuda.Activity { return fakecuda.Activity{Start: 1000, Duration: 10, Name: name} }
+func namedKernel(name string) fakecuda.Activity {
+	return fakecuda.Activity{Start: 1000, Duration: 10, Name: name}
+}
 
 func TestTracingEqualsImporting(t *testing.T) {
 	figures := func(report []byte) map[string]any {
@@ -76,13 +78,14 @@ func TestTracingEqualsImporting(t *testing.T) {
 		}
 		return kept
 	}
-	for _, kit := range fakecuda.Toolkits(t) {
-		host := standIn(t, kit)
-		for _, name := range []string{"sglang-qwen3-30b-a3b-b300-decode", "vllm-gptoss-b200-eager", "a100-three-streams"} {
-			path := testenv.Corpus(t, "gpu/kineto/"+name+".json.gz")
-			p, output := startTrace(t, "--cupti", "--", host.Program, fakecuda.Script(t, append([]any{"init"}, fakecuda.FromKineto(t, path)...)...))
+	for _, name := range []string{"sglang-qwen3-30b-a3b-b300-decode", "vllm-gptoss-b200-eager", "a100-three-streams"} {
+		path := testenv.Corpus(t, "gpu/kineto/"+name+".json.gz")
+		script := fakecuda.Script(t, append([]any{"init"}, fakecuda.FromKineto(t, path)...)...)
+		imported := figures(moeprobe(t, "report", "--json", path))
+		for _, kit := range fakecuda.Toolkits(t) {
+			p, output := startTrace(t, "--cupti", "--", standIn(t, kit).Program, script)
 			live := p.finish(t, 0)
-			if diff := cmp.Diff(figures(moeprobe(t, "report", "--json", path)), figures(live)); diff != "" {
+			if diff := cmp.Diff(imported, figures(live)); diff != "" {
 				t.Errorf("%s under %s (-imported +traced):\n%s", name, kit.Name, diff)
 			}
 			if later := moeprobe(t, "report", "--json", output); !slices.Equal(live, later) {

@@ -4,6 +4,7 @@
 package fakecuda
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/moeprobe/moeprobe/internal/testenv"
@@ -69,7 +71,7 @@ func Source(name string) string {
 // Compile runs the C compiler with warnings as errors.
 func Compile(t testing.TB, arguments ...string) {
 	t.Helper()
-	flags := []string{"-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"}
+	flags := []string{"-std=gnu11", "-O1", "-g1", "-Wall", "-Wextra", "-Werror", "-pthread"}
 	if log, err := exec.Command(testenv.Program(t, "cc"), slices.Concat(flags, arguments, []string{"-ldl"})...).CombinedOutput(); err != nil {
 		t.Fatalf("cc %v: %v\n%s", arguments, err, log)
 	}
@@ -84,16 +86,31 @@ type Host struct {
 	Driver, CUPTI string
 }
 
+// built keeps the files of each build for later tests, since NVIDIA's headers are slow to compile.
+var built sync.Map
+
 // Build compiles the stand-ins against a toolkit, with extra flags such as a sanitizer's.
 func (kit Toolkit) Build(t testing.TB, flags ...string) Host {
 	t.Helper()
-	name := fmt.Sprint("libcupti.so.", kit.Major)
-	h := Host{kit, filepath.Join(t.TempDir(), "cuda-program"), filepath.Join(t.TempDir(), "libcuda.so.1"), filepath.Join(t.TempDir(), name)}
-	compile := func(arguments ...string) { Compile(t, slices.Concat(flags, kit.Includes, arguments)...) }
-	linkDriver := "-Wl,-rpath," + filepath.Dir(h.Driver)
-	compile("-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", fmt.Sprint("-DSTANDIN_MAJOR=", kit.Major), Source("libcuda.c"), "-o", h.Driver)
-	compile("-shared", "-fPIC", "-Wl,-soname,"+name, fmt.Sprintf("-DREAL_CUPTI=%q", kit.Library), Source("libcupti.c"), h.Driver, linkDriver, "-o", h.CUPTI)
-	compile(Source("program.c"), h.Driver, linkDriver, "-o", h.Program)
+	dir, name := t.TempDir(), fmt.Sprint("libcupti.so.", kit.Major)
+	h := Host{kit, filepath.Join(dir, "cuda-program"), filepath.Join(dir, "driver", "libcuda.so.1"), filepath.Join(dir, "cupti", name)}
+	compile := func(output string, arguments ...string) {
+		key := fmt.Sprint(kit.Root, flags, filepath.Base(output))
+		err := os.MkdirAll(filepath.Dir(output), 0o755)
+		if content, known := built.Load(key); known {
+			err = errors.Join(err, os.WriteFile(output, content.([]byte), 0o755))
+		} else {
+			Compile(t, slices.Concat(flags, kit.Includes, arguments, []string{"-o", output})...)
+			content, err = os.ReadFile(output)
+			built.Store(key, content)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	compile(h.Driver, "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", fmt.Sprint("-DSTANDIN_MAJOR=", kit.Major), Source("libcuda.c"))
+	compile(h.CUPTI, "-shared", "-fPIC", "-Wl,-soname,"+name, fmt.Sprintf("-DREAL_CUPTI=%q", kit.Library), Source("libcupti.c"), h.Driver)
+	compile(h.Program, Source("program.c"), h.Driver, "-Wl,-rpath,$ORIGIN/driver")
 	return h
 }
 

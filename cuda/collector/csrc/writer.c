@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -38,10 +39,7 @@ bool ring_window_is_closed(const char *name) {
     return link >= 0;
 }
 
-static bool send_descriptor(const char *name, int descriptor) {
-    int link = connect_to(name, "", SOCK_SEQPACKET);
-    if (link < 0)
-        return false;
+static bool send_descriptor(int link, int descriptor) {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof descriptor)] = {0};
     char byte = 0;
     struct iovec data = {&byte, 1};
@@ -54,29 +52,40 @@ static bool send_descriptor(const char *name, int descriptor) {
     rights->cmsg_type = SCM_RIGHTS;
     rights->cmsg_len = CMSG_LEN(sizeof descriptor);
     memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
-    bool sent = sendmsg(link, &message, MSG_NOSIGNAL) == 1;
-    close(link);
-    return sent;
+    return sendmsg(link, &message, MSG_NOSIGNAL) == 1;
 }
 
-bool ring_open(const char *name) {
+static struct ring *share_ring(int link) {
     size_t size = sizeof *ring + RING_CAPACITY;
+    // Passing this limit would kill the program with SIGXFSZ.
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < size)
+        return NULL;
     int file = memfd_create("moeprobe-gpu", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (file < 0)
-        return false;
+        return NULL;
     struct ring *mapped = MAP_FAILED;
     if (ftruncate(file, (off_t)size) == 0 && fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK) == 0)
         mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (mapped != MAP_FAILED) {
         mapped->magic = RING_MAGIC;
-        if (send_descriptor(name, file)) {
-            owner = getpid();
-            ring = mapped;
-        } else {
+        if (!send_descriptor(link, file)) {
             munmap(mapped, size);
+            mapped = MAP_FAILED;
         }
     }
     close(file);
+    return mapped == MAP_FAILED ? NULL : mapped;
+}
+
+bool ring_open(const char *name) {
+    // A link that closes with no ring tells moeprobe of the failure.
+    int link = connect_to(name, "", SOCK_SEQPACKET);
+    if (link < 0)
+        return false;
+    owner = getpid();
+    ring = share_ring(link);
+    close(link);
     return ring != NULL;
 }
 
