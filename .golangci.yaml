@@ -31,6 +31,10 @@ linters:
             - github.com/moeprobe/moeprobe/analysis/event
           deny:
             - { pkg: github.com/moeprobe/moeprobe, desc: cgo/ may import only cuda and analysis/event }
+        cuda:
+          files: ["**/cuda/**", "!$test"]
+          deny:
+            - { pkg: github.com/moeprobe/moeprobe, desc: cuda/ imports nothing }
         harness:
           files: ["**/harness/**", "!$test"]
           list-mode: lax

@@ -2,10 +2,12 @@ GO ?= go
 CLANG_FORMAT ?= clang-format-19
 GOLANGCI_LINT ?= $(firstword $(wildcard .tools/lint/bin/golangci-lint) golangci-lint)
 
-C_FILES = $(shell git ls-files '*.c' '*.h')
+PYTHON_TOOLS = $(if $(wildcard .tools/lint/bin/ruff),.tools/lint/bin/)
+
+C_FILES = $(shell git ls-files '*.c' '*.h' '*.cu')
 SHELL_FILES = $(shell git ls-files '*.sh') .ci/run
 
-.PHONY: build native demo test test-full bench generate lint clean
+.PHONY: build native demo test test-full bench gpu-check generate lint clean
 
 build: ## Write bin/moeprobe
 	$(GO) build -o bin/moeprobe ./cmd/moeprobe
@@ -26,6 +28,9 @@ test-full: ## The same, with the slow ones
 
 bench: ## Measure the figures in docs/accuracy.md; needs root, llama.cpp and an idle machine
 	$(GO) test -p 1 -run '^$$' -bench . -timeout 2h ./...
+
+gpu-check: ## Build the bundle that checks moeprobe on a GPU host, and run it if this is one
+	@GO=$(GO) scripts/gpu-check.sh
 
 generate: ## Rebuild the eBPF object; needs clang-19, llvm-19 and libbpf-dev
 	$(GO) generate ./...

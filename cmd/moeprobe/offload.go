@@ -38,6 +38,7 @@ func offloadCommand() *cli.Command {
 			&cli.DurationFlag{Name: "timeout", Usage: "give up on a run after `D`, such as 10m", DefaultText: "never"},
 			&cli.DurationFlag{Name: "duration", Usage: "end each run on purpose after `D`", DefaultText: "never"},
 			&cli.StringFlag{Name: "probe", Usage: "watch reads by `KIND`: ebpf, sample or off", DefaultText: "ebpf where allowed, else sample"},
+			&cli.BoolFlag{Name: "cupti", Usage: "record GPU kernels too, with the experts on the CPU and the rest on the GPU", DisableDefaultText: true},
 			&cli.StringFlag{Name: "cgroup", Usage: "make the limits below the delegated cgroup `DIR`"},
 			&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "write the recording to `FILE`", DefaultText: "a new dated name"},
 			forceFlag(),
@@ -72,7 +73,7 @@ func offloadOptions(c *cli.Context) (offload.Options, error) {
 		Threads: c.Int("threads"), Context: c.Int("ctx"), UBatch: c.Int("ubatch"), EngineArgs: c.StringSlice("engine-arg"),
 		Timeout: c.Duration("timeout"), Duration: c.Duration("duration"),
 		Output: cmp.Or(c.String("output"), datedName("offload")), Force: c.Bool("force"), KeepText: c.Bool("keep-text"),
-		Version: version(), Progress: c.App.ErrWriter,
+		CUPTI: c.Bool("cupti"), Version: version(), Progress: c.App.ErrWriter,
 	}
 	if !c.Bool("quiet") {
 		options.EngineLog = c.App.ErrWriter
@@ -112,7 +113,7 @@ func refuseIdleFlags(c *cli.Context, hasCommand bool) error {
 	if hasCommand {
 		idle = []string{"replay", "llama", "prompt", "tokens", "seed", "threads", "ctx", "ubatch", "engine-arg"}
 	} else if c.IsSet("replay") {
-		idle, engine = []string{"llama", "prompt", "seed", "threads", "ctx"}, "--replay, which runs no model"
+		idle, engine = []string{"llama", "prompt", "seed", "threads", "ctx", "cupti"}, "--replay, which runs no model"
 	}
 	if at := slices.IndexFunc(idle, c.IsSet); at >= 0 {
 		return usagef("--%s has no effect on %s", idle[at], engine)

@@ -18,12 +18,13 @@ const (
 	memoryPeriod = 100 * time.Millisecond
 )
 
-// collectors is everything that watches one run. With the probe off, it is empty.
+// collectors is everything that watches one run.
 type collectors struct {
 	sink      event.Sink
 	period    time.Duration
 	pages     pagecache.Watcher
 	routing   *collect.Shim
+	injected  []collect.Collector // routing among them
 	memory    bool
 	memoryDue event.Time
 }
@@ -48,7 +49,7 @@ func (s *sweep) startCollectors(setup *event.Offload, sink event.Sink) (*collect
 	return c, nil
 }
 
-// attach records what is cached now, and makes spec preload the shim.
+// attach records what is cached now, and makes spec load the injected collectors.
 func (c *collectors) attach(s *sweep, setup *event.Offload, spec *launcher.Spec) (err error) {
 	switch {
 	case s.Probe == event.ProbeEBPF && setup.SeesResidency:
@@ -56,17 +57,23 @@ func (c *collectors) attach(s *sweep, setup *event.Offload, spec *launcher.Spec)
 	case c.pages != nil:
 		err = c.pages.Drain(c.sink)
 	}
-	if err != nil || s.shim == "" {
-		return err
+	if s.shim != "" {
+		c.routing = &collect.Shim{Model: s.model, Library: s.shim}
+		c.injected = append(c.injected, c.routing)
 	}
-	c.routing = &collect.Shim{Model: s.model, Library: s.shim}
-	return c.routing.Attach(spec)
+	if s.gpu != nil {
+		c.injected = append(c.injected, s.gpu)
+	}
+	for _, collector := range c.injected {
+		err = errors.Join(err, collector.Attach(spec))
+	}
+	return err
 }
 
 func (c *collectors) drain(engine *procstat.Tree) error {
 	// Steps first: then every step in a cut recording has all of its pages.
-	if c.routing != nil {
-		if err := c.routing.Drain(c.sink); err != nil {
+	for _, collector := range c.injected {
+		if err := collector.Drain(c.sink); err != nil {
 			return err
 		}
 	}
@@ -84,8 +91,10 @@ func (c *collectors) drain(engine *procstat.Tree) error {
 
 // close returns why routing is missing, if the shim was there and saw none.
 func (c *collectors) close() (routingMissing string, err error) {
+	for _, collector := range c.injected {
+		err = errors.Join(err, collector.Close(c.sink))
+	}
 	if c.routing != nil {
-		err = c.routing.Close(c.sink)
 		routingMissing = c.routing.Missing
 	}
 	if c.pages != nil {

@@ -64,7 +64,7 @@ func newEngine(ctx context.Context, options *Options, model *event.Model, user *
 	}
 	job := llama.Job{
 		Model: model.Files[0].Path, Prompt: cmp.Or(options.Prompt, defaultPrompt), Tokens: cmp.Or(options.Tokens, defaultTokens),
-		Seed: options.Seed, Threads: options.Threads, UBatch: options.UBatch, Extra: options.EngineArgs,
+		Seed: options.Seed, Threads: options.Threads, UBatch: options.UBatch, Extra: options.EngineArgs, DenseOnGPU: options.CUPTI,
 	}
 	job.Context = cmp.Or(options.Context, llama.ContextFor(job.Prompt, job.Tokens))
 	build.Rehearse(ctx, job, user)

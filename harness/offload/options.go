@@ -21,6 +21,7 @@ type Options struct {
 	Repeat int
 	Model  string      // may be empty if Command names one
 	Probe  event.Probe // empty for the best that works
+	CUPTI  bool        // record GPU activity too
 	Cgroup string      // a delegated cgroup to put the limits under
 
 	Command []string

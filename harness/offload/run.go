@@ -97,7 +97,11 @@ func (x *execution) describe(limit int64, repeat int) *event.Run {
 	if !x.KeepText {
 		command = redact.Command(command)
 	}
-	return &event.Run{Version: x.Version, Host: x.host, Command: command, Model: x.model, Offload: setup}
+	run := &event.Run{Version: x.Version, Host: x.host, Command: command, Model: x.model, Offload: setup}
+	if x.CUPTI {
+		run.Trace = &event.Trace{Origin: "cupti"}
+	}
+	return run
 }
 
 func (x *execution) execute(ctx context.Context, setup *event.Offload, limit int64) outcome {

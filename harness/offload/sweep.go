@@ -10,7 +10,9 @@ import (
 	"github.com/moeprobe/moeprobe/analysis/event"
 	"github.com/moeprobe/moeprobe/analysis/recording"
 	"github.com/moeprobe/moeprobe/analysis/units"
+	"github.com/moeprobe/moeprobe/harness/internal/collect"
 	"github.com/moeprobe/moeprobe/harness/internal/conditions"
+	"github.com/moeprobe/moeprobe/harness/internal/gpu"
 	"github.com/moeprobe/moeprobe/harness/internal/invoker"
 	"github.com/moeprobe/moeprobe/harness/internal/launcher"
 	"github.com/moeprobe/moeprobe/probe/memlimit"
@@ -28,7 +30,8 @@ type sweep struct {
 	limits   *memlimit.Controller
 	host     event.Host
 	storage  pagecache.Storage
-	shim     string // empty if routing is not captured
+	shim     string            // empty if routing is not captured
+	gpu      collect.Collector // nil unless asked for
 	notices  []event.Notice
 	shown    map[string]bool
 	recorder *recording.Writer
@@ -81,6 +84,11 @@ func (s *sweep) prepare(ctx context.Context) (err error) {
 	}
 	if s.model, err = openModel(&s.Options); err != nil {
 		return err
+	}
+	if s.CUPTI {
+		if s.gpu, err = gpu.New(ctx, s.user); err != nil {
+			return err
+		}
 	}
 	if s.engine, err = newEngine(ctx, &s.Options, s.model, s.user); err != nil {
 		return err

@@ -116,6 +116,7 @@ type Job struct {
 	Model, Prompt                    string
 	Tokens, Context, Threads, UBatch int
 	Seed                             uint32
+	DenseOnGPU                       bool // otherwise everything stays on the CPU
 	Extra                            []string
 }
 
@@ -131,17 +132,20 @@ func (b *Build) Command(job Job) []string {
 	if job.UBatch > 0 {
 		argv = append(argv, "-ub", strconv.Itoa(job.UBatch))
 	}
-	for _, option := range [][]string{
+	placement := [][]string{{"-ngl", "0"}}
+	if job.DenseOnGPU {
+		placement = [][]string{{"-ngl", "999"}, {"--cpu-moe"}}
+	}
+	for _, option := range append(placement, [][]string{
 		{"--no-repack"},
 		{"--no-warmup"},
 		{"--load-mode", "mmap"},
 		{"--fit", "off"},
-		{"-ngl", "0"},
 		{"-no-cnv"},
 		{"--ignore-eos"},
 		{"--no-display-prompt"},
 		{"--simple-io"},
-	} {
+	}...) {
 		if b.flags[option[0]] {
 			argv = append(argv, option...)
 		}

@@ -32,6 +32,6 @@ func (b *Build) Rehearse(ctx context.Context, job Job, user *launcher.User) {
 	ctx, cancel := context.WithTimeout(ctx, rehearsalTimeout)
 	defer cancel()
 	// A BLAS is called from 32 tokens on.
-	tiny := Job{Model: model.Name(), Prompt: strings.Repeat("x", 64), Tokens: 2, Context: 256, Threads: job.Threads}
+	tiny := Job{Model: model.Name(), Prompt: strings.Repeat("x", 64), Tokens: 2, Context: 256, Threads: job.Threads, DenseOnGPU: job.DenseOnGPU}
 	_, _, _ = invoker.Output(ctx, user, b.Command(tiny)...)
 }
