@@ -122,6 +122,9 @@ func tailFinding(g *gpu.Result) string {
 	if g.Steps.Compared == 0 {
 		return ""
 	}
+	if len(g.Tail) == 0 && int64(g.Steps.Compared) < g.Steps.Count {
+		return fmt.Sprintf("Of the %d steps that have others of their size, none is more than 5%% slower than their median.", g.Steps.Compared)
+	}
 	if len(g.Tail) == 0 {
 		return "No step is more than 5% slower than the median step of its size."
 	}

@@ -94,7 +94,8 @@ func (d *device) findEnds(batch []work, lastChance bool) (s stretch, ends []int,
 	}
 	restarts := s.restarts()
 	ends = s.ends(func(k int) bool {
-		return restarts[k] || s.sampled(k) || s.leavesGraph(k) || s.novel(k, isEmbedding) > 0
+		return restarts[k] || s.sampled(k) || s.leavesGraph(k) || s.novel(k, isEmbedding) > 0 ||
+			s.novel(k, isUpload) > 0 && s.novel(k, isKernel) > 1 // new inputs, where the embedding is fused
 	})
 	if h.clearEnds = h.clearEnds || len(ends) > 0; h.clearEnds || !lastChance && !h.rhythmEnds {
 		return s, ends, true

@@ -92,7 +92,7 @@ func (e *engine) run(op event.WorkOp, name string, d time.Duration, blocks int32
 
 // pass describes a step. The extra times fall in its third layer.
 type pass struct {
-	mode, lastNorm                        string
+	mode, embedding, lastNorm             string
 	layers, tokens                        int32
 	annotate                              bool
 	bare                                  bool // no copy, embedding or sampler
@@ -112,7 +112,7 @@ func (e *engine) step(p pass) {
 		e.launch(true)
 	}
 	if !p.bare {
-		kernel(embedding, 5*us)
+		kernel(cmp.Or(p.embedding, embedding), 5*us)
 	}
 	for layer := range p.layers {
 		var extra pass

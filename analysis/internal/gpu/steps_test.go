@@ -57,6 +57,15 @@ func TestEagerPassesAmongReplaysNeedNoSampler(t *testing.T) {
 	wantModes(t, analyse(t, "cupti", e.events), map[string]int64{"NONE": 150, "FULL": 400})
 }
 
+func TestPromptChunksWithAFusedEmbeddingAreSteps(t *testing.T) {
+	e := newEngine(0)
+	for range 50 {
+		e.steps(3, pass{mode: "PIECEWISE", layers: 12, tokens: 512, noSampler: true, embedding: "triton_poi_fused_0"})
+		e.steps(8, decode("FULL"))
+	}
+	wantModes(t, analyse(t, "kineto", e.events), map[string]int64{"PIECEWISE": 150, "FULL": 400})
+}
+
 func TestDraftPassesAreNoSteps(t *testing.T) {
 	e := newEngine(0)
 	for range 200 {
