@@ -29,6 +29,6 @@ if [[ -e $folder/installed ]]; then
 fi
 "$folder/bin/python" -c 'import torch' 2>/dev/null || install_torch
 pip=("$folder/bin/python" -m pip install --quiet --no-compile --root-user-action ignore)
-"${pip[@]}" 'transformers==5.*'
+"${pip[@]}" 'transformers==5.*' accelerate
 "${pip[@]}" --upgrade --no-warn-conflicts --target "$folder/transformers-4" 'transformers==4.57.*'
 touch "$folder/installed"

@@ -18,7 +18,9 @@ int nvmlInit_v2(void) {
 #endif
 }
 
-int nvmlShutdown(void) { return SUCCESS; }
+int nvmlShutdown(void) {
+    return SUCCESS;
+}
 
 const char *nvmlErrorString(int code) {
     return code == DRIVER_NOT_LOADED ? "Driver Not Loaded" : "Unknown Error";
@@ -69,7 +71,8 @@ int nvmlDeviceGetMemoryInfo_v2(handle device, uint64_t version_total_reserved_fr
 
 int nvmlDeviceGetPowerUsage(handle device, unsigned *milliwatts) {
 #ifdef STUCK
-    while (*device == 2) pause();
+    while (*device == 2)
+        pause();
 #endif
     return ANSWER(*milliwatts, 300000);
 }

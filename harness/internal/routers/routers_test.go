@@ -188,7 +188,7 @@ func TestALineIsWaitedForAndACutOneIsALoss(t *testing.T) {
 	var got outcome
 	p := newPasses()
 	accept := func(line []byte) { p.accept(line, &got.Events) }
-	line := passLine("layers.0", 4, 2, 0, 1)
+	line := passLine("layers.0", 2, 0, 1)
 	for _, piece := range []string{line[:20], line[20:], line[:30]} {
 		must(file.WriteString(piece))
 		s.drain(accept)
@@ -199,17 +199,18 @@ func TestALineIsWaitedForAndACutOneIsALoss(t *testing.T) {
 	}
 }
 
-func passLine(name string, experts, topK int, ids ...int32) string {
+// passLine has one route, over four experts.
+func passLine(name string, topK int, ids ...int32) string {
 	encoded := must(json.Marshal(must(binary.Append(nil, binary.NativeEndian, ids))))
-	return fmt.Sprintf(`{"process":7,"pass":{"tokens":1,"routes":[{"name":%q,"experts":%d,"top_k":%d,"ids":%s}]}}`+"\n", name, experts, topK, encoded)
+	return fmt.Sprintf(`{"process":7,"pass":{"tokens":1,"routes":[{"name":%q,"experts":4,"top_k":%d,"ids":%s}]}}`+"\n", name, topK, encoded)
 }
 
 func TestRowsMustBeDistinctExpertsInRange(t *testing.T) {
 	var got outcome
 	p := newPasses()
-	p.accept([]byte(passLine("layers.0", 4, 2, 0, 0, 3, 1, 2, 4, -1, 2, 0, 2)), &got.Events)
-	p.accept([]byte(passLine("layers.0", 4, 2, 0, 0, 0, 0)), &got.Events)
-	p.accept([]byte(passLine("layers.0", 4, 0, 1)), &got.Events)
+	p.accept([]byte(passLine("layers.0", 2, 0, 0, 3, 1, 2, 4, -1, 2, 0, 2)), &got.Events)
+	p.accept([]byte(passLine("layers.0", 2, 0, 0, 0, 0)), &got.Events)
+	p.accept([]byte(passLine("layers.0", 0, 1)), &got.Events)
 	got.wantNotices(t, "routing_invalid")
 	routings := testenv.Only[*event.Routing](got.Events)
 	if len(routings) != 1 || !slices.Equal(routings[0].Experts, []int32{3, 1, 0, 2}) || got.lost() != 6 || p.steps != 1 {
@@ -221,7 +222,7 @@ func TestRoutersKeepTheirLayerNumbersAndNeverShareOne(t *testing.T) {
 	var events testenv.Events
 	p := newPasses()
 	for _, name := range []string{"Qwen3.model.layers.12.mlp", "Draft#2.layers.12.mlp", "Qwen3.model.layers.12.mlp", "head"} {
-		p.accept([]byte(passLine(name, 4, 1, 0)), &events)
+		p.accept([]byte(passLine(name, 1, 0)), &events)
 	}
 	var blocks []int32
 	for _, routing := range testenv.Only[*event.Routing](events) {

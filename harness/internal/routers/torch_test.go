@@ -95,6 +95,14 @@ func TestATrainedModelsRoutingIsItsOwn(t *testing.T) {
 	got.wantChoices(t)
 }
 
+func TestTensorParallelRanksAreCountedOnce(t *testing.T) {
+	onEachTransformers(t, func(t *testing.T) {
+		got := torchJob(t, "testdata/models.py", "tensor_parallel", t.TempDir()).run(t)
+		got.wantNotices(t)
+		got.wantChoices(t)
+	})
+}
+
 func TestWhatHidesRoutingIsNamedAndHarmsNothing(t *testing.T) {
 	onEachTransformers(t, func(t *testing.T) {
 		got := torchJob(t, "testdata/models.py", "hazards").run(t)

@@ -9,7 +9,7 @@ def _start_hook() -> None:
         from moeprobe_hook import imports
 
         imports.watch()
-    except Exception:  # The program runs without it, and moeprobe reports that nothing was seen.
+    except Exception:  # noqa: BLE001 - the program runs on, and moeprobe says that it saw nothing
         return
 
 

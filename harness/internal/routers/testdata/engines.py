@@ -139,7 +139,9 @@ def sglang() -> None:
     mode = SimpleNamespace(name="DECODE", is_idle=lambda: False)
 
     def run(scores: Any, tokens: int = 3) -> None:
-        runner.forward(SimpleNamespace(forward_mode=mode, input_ids=torch.ones(tokens), logits=scores))
+        runner.forward(
+            SimpleNamespace(forward_mode=mode, input_ids=torch.ones(tokens), logits=scores)
+        )
 
     router(None, logits())
     run(logits(recorded=True))

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import sys
 from typing import Any
 from unittest import mock
@@ -51,7 +52,9 @@ def listen(model: Any) -> list[Any]:
         def note(router: Any, inputs: Any, _: Any, layer: int = int(path.split(".")[2])) -> None:
             linear = getattr(router, "layer", router)
             tokens = inputs[0].reshape(-1, inputs[0].shape[-1])
-            logits = torch.nn.functional.linear(tokens, linear.weight, getattr(linear, "bias", None))
+            logits = torch.nn.functional.linear(
+                tokens, linear.weight, getattr(linear, "bias", None)
+            )
             best = logits.argsort(dim=-1, descending=True)[:, : model.config.num_experts_per_tok]
             rows = best.sort().values.tolist()
             expected.append({"layer": layer, "experts": logits.shape[-1], "rows": rows})
@@ -68,7 +71,9 @@ def tiny(name: str) -> Any:
 def generate(model: Any, prompts: Any) -> None:
     handles = listen(model)
     mask = torch.ones_like(prompts)
-    model.generate(prompts, attention_mask=mask, max_new_tokens=3, min_new_tokens=3, do_sample=False)
+    model.generate(
+        prompts, attention_mask=mask, max_new_tokens=3, min_new_tokens=3, do_sample=False
+    )
     for handle in handles:
         handle.remove()
 
@@ -82,6 +87,28 @@ def trained(name: str) -> None:
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     generate(model, tokenizer("Why does the sea rise and fall?", return_tensors="pt").input_ids)
+
+
+def run_rank(rank: int, folder: str, prompts: Any) -> None:
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", GLOO_SOCKET_IFNAME="lo")
+    torch.distributed.init_process_group("gloo", f"file://{folder}/ranks", world_size=2, rank=rank)
+    if hasattr(transformers, "DistributedConfig"):
+        sharding = {"distributed_config": transformers.DistributedConfig(tp_size=2)}
+    else:
+        sharding = {"tp_plan": "auto"}
+    with torch.no_grad():
+        transformers.AutoModelForCausalLM.from_pretrained(folder, **sharding)(prompts)
+    torch.distributed.destroy_process_group()
+
+
+def tensor_parallel(folder: str) -> None:
+    """Two ranks together choose what the whole model does."""
+    model, prompts = tiny("mixtral"), torch.randint(3, 64, (1, 4))
+    model.save_pretrained(folder)
+    listen(model)
+    model(prompts)
+    torch.multiprocessing.spawn(run_rank, (folder, prompts), nprocs=2)
+    expected.extend(expected.copy())
 
 
 def hazards() -> None:
@@ -98,8 +125,8 @@ def hazards() -> None:
         handle.remove()
     assert torch.allclose(logits(torch.compile(model, backend="eager")), plain)
 
-    capturing = {"is_initialized": lambda: True, "is_current_stream_capturing": lambda: True}
-    with mock.patch.multiple(torch.cuda, **capturing):
+    yes = mock.Mock(return_value=True)
+    with mock.patch.multiple(torch.cuda, is_initialized=yes, is_current_stream_capturing=yes):
         assert torch.equal(logits(model), plain)
 
     fused = copy.deepcopy(model)
@@ -107,7 +134,9 @@ def hazards() -> None:
         layer.mlp.forward = lambda hidden: (hidden, None)
     logits(fused)
 
-    with mock.patch("builtins.open", side_effect=[OSError(28, "full"), *[mock.DEFAULT] * 9], wraps=open):
+    with mock.patch(
+        "builtins.open", side_effect=[OSError(28, "full"), *[mock.DEFAULT] * 9], wraps=open
+    ):
         assert torch.equal(logits(model), plain)
     assert torch.equal(logits(model), plain)
 

@@ -91,17 +91,18 @@ def _call_model(original: Callable[..., Any], model: Any, args: Any, kwargs: Any
         with passes.guard():
             if model not in _has_blocks:
                 _has_blocks[model] = _find_blocks(model)
-            if _has_blocks[model] and _tensor_parallel_rank(model) == 0:
-                current = passes.Pass(phase=_phase(args, kwargs))
+            if _has_blocks[model] and _rank(model, "tp") == 0:
+                current = passes.Pass(_phase(args, kwargs), counts_tokens=_rank(model, "pp") == 0)
     with passes.running(current):
         return original(model, *args, **kwargs)
 
 
-def _tensor_parallel_rank(model: Any) -> int:
+def _rank(model: Any, dimension: str) -> int:
     mesh = getattr(model, "_device_mesh", None)
-    if mesh is None or not _is_sharded(model):
+    if mesh is None:
         return 0
-    return int(mesh.get_local_rank("tp" if mesh.ndim > 1 else None))
+    names = mesh.mesh_dim_names or ("tp",)  # Version 4 makes one dimension, and does not name it.
+    return int(mesh.get_local_rank(names.index(dimension))) if dimension in names else 0
 
 
 def _is_sharded(model: Any) -> bool:
@@ -169,9 +170,10 @@ def _are_ids(value: Any) -> bool:
 def _record(block: Block, call: Call, module: Any) -> None:
     if call.given is not None and not block.sharded:
         # The width also counts the experts that compute nothing, which some models have.
-        block.experts = block.experts or call.width or getattr(module.experts, "num_experts", None)
-        if block.experts is not None:
-            passes.add(block.name, block.experts, call.given)
+        experts = block.experts or call.width or getattr(module.experts, "num_experts", 0)
+        if call.given.shape[-1] < experts:  # Otherwise it is a mask with a column for each expert.
+            block.experts = experts
+            passes.add(block.name, experts, call.given)
             return
     if call.width is not None:
         passes.add(block.name, call.width, call.top_k)

@@ -41,7 +41,9 @@ def patch_passes(module: Any) -> None:
             with passes.guard():
                 given = signature.bind(*args, **kwargs).arguments
                 layers = _name_routers(given["vllm_config"])
-                current = _describe(given["attn_metadata"], given["vllm_config"]) if layers else None
+                current = (
+                    _describe(given["attn_metadata"], given["vllm_config"]) if layers else None
+                )
         with passes.running(current), original(*args, **kwargs) as context:
             yield context
         if current is None or current.routes or not spool.enabled:

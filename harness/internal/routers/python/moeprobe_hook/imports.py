@@ -63,7 +63,7 @@ def _patch(module: ModuleType) -> None:
     try:
         getattr(import_module(f"{__package__}.{ours}"), function)(module)
         spool.say({"engine": module.__name__.partition(".")[0]})
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - a guest lets nothing of its own escape
         spool.fail(error)
 
 

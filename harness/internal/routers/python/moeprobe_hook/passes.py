@@ -52,7 +52,7 @@ def guard() -> Iterator[None]:
     """Surrounds the hook's own code, and never the engine's."""
     try:
         yield
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - a guest lets nothing of its own escape
         spool.fail(error)
 
 
