@@ -146,9 +146,12 @@ var behaviours = map[string]func(*testing.T, rig){
 	"names outnumber their slots":    namesOutnumberTheirSlots,
 }
 
-func (r rig) behave(t *testing.T) {
+func (r rig) behave(t *testing.T, slow ...string) {
 	for name, behaviour := range behaviours {
 		t.Run(name, func(t *testing.T) {
+			if slices.Contains(slow, name) {
+				testenv.Full(t)
+			}
 			t.Parallel()
 			behaviour(t, r)
 		})
@@ -163,7 +166,10 @@ func TestCollector(t *testing.T) {
 
 func TestCollectorUnderSanitizers(t *testing.T) {
 	kit := fakecuda.Toolkits(t)[0]
-	for _, sanitizer := range []string{"address,undefined", "thread"} {
+	for sanitizer, slow := range map[string][]string{
+		"address,undefined": nil,
+		"thread":            {"a full buffer drops and counts", "names outnumber their slots"},
+	} {
 		t.Run(strings.ReplaceAll(sanitizer, ",", "-"), func(t *testing.T) {
 			empty := filepath.Join(t.TempDir(), "empty")
 			build := exec.Command(testenv.Program(t, "cc"), "-fsanitize="+sanitizer, "-xc", "-", "-o", empty)
@@ -171,7 +177,7 @@ func TestCollectorUnderSanitizers(t *testing.T) {
 			if build.Run() != nil || exec.Command(empty).Run() != nil {
 				testenv.Missing(t, "needs a compiler and kernel on which -fsanitize=%s works", sanitizer)
 			}
-			newRig(t, kit, "-fsanitize="+sanitizer, "-fno-sanitize-recover=all").behave(t)
+			newRig(t, kit, "-fsanitize="+sanitizer, "-fno-sanitize-recover=all").behave(t, slow...)
 		})
 	}
 }
