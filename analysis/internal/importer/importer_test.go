@@ -35,6 +35,7 @@ func TestForeignFilesGetOneLineWithTheCause(t *testing.T) {
 	refused(t, write(t, dir, "file", ""), "is empty")
 	refused(t, write(t, dir, "file", "NVIDIA Tegra Profiler Report 2025"), "nsys export --type sqlite")
 	refused(t, write(t, dir, "file", document("")+"\n"+document("")), "a second JSON document starts at byte 40")
+	refused(t, write(t, dir, "file", document(`, "traceEvents": []`)), "a second traceEvents starts at byte 55")
 	refused(t, t.TempDir(), "folder with no recording or trace")
 }
 

@@ -144,8 +144,8 @@ func TestZeroTimestampsAreCountedAsUntimed(t *testing.T) {
 	got := loadText(t, document(`, "baseTimeNanoseconds": 5`,
 		kernel("zero", 0, 0, 1), kernel("no start", 0, 1712195495740538, 2), kernel("stray", 0, 4, 3), kernel("backwards", 4203669603000, -1, 4),
 		kernel("null", "null", 1, 5), kernel("wrapped", "18446744073709551.615", 1, 6), kernel("good", 4203669603000, 2, 7), kernel("instant", 4203669603001, 0, 8)))
-	if got.names() != "good instant" || got.lost(event.KindWork, spool.Untimed) != 6 || got.Run.End.Time-got.Run.Start != 2000 {
-		t.Errorf("got %q, %d untimed, and the run %+v", got.names(), got.lost(event.KindWork, spool.Untimed), got.Run)
+	if got.names() != "good instant" || got.lostWork(spool.Untimed) != 6 || got.Run.End.Time-got.Run.Start != 2000 {
+		t.Errorf("got %q, %d untimed, and the run %+v", got.names(), got.lostWork(spool.Untimed), got.Run)
 	}
 	if got := loadText(t, document("", kernel("zero", 0, 0, 1), kernel("first", 0, 4, 2), kernel("second", 5, 1, 3))); got.names() != "first second" {
 		t.Errorf("a trace that counts from its own start gave %q", got.names())
@@ -169,15 +169,30 @@ func TestABadByteOrQuoteLosesOnlyItsEvent(t *testing.T) {
 			for _, layout := range []string{"as written", "one line", "name first"} {
 				events := []string{kernel("a", 10, 1, 1), kernel("b", 20, 1, 2)}
 				content := document(`, "baseTimeNanoseconds": 5`, slices.Insert(events, at, kernel(name, 15, 1, 3))...)
-				if layout == "one line" {
+				switch layout {
+				case "one line":
 					content = strings.ReplaceAll(content, "\n", "")
-				} else if layout == "name first" {
+				case "name first":
 					content = strings.NewReplacer(`"ph": "X", "cat": "kernel", `, "", `"pid"`, `"ph": "X", "cat": "kernel", "pid"`).Replace(content)
 				}
 				got := loadText(t, content)
-				if lost := got.lost(event.KindWork, spool.Damaged); got.names() != "a b" || lost != 1 || got.Run.Start != 10005 || got.Incomplete != "" || got.notice("damaged_json") == "" {
+				if lost := got.lostWork(spool.Damaged); got.names() != "a b" || lost != 1 || got.Run.Start != 10005 || got.Incomplete != "" || got.notice("damaged_json") == "" {
 					t.Errorf("%q at %d, %s: got %q from %d, %d lost, incomplete %q", name, at, layout, got.names(), got.Run.Start, lost, got.Incomplete)
 				}
+			}
+		}
+	}
+}
+
+func TestABadByteAnywhereInAnEventIsNeverSilent(t *testing.T) {
+	dir, middle := t.TempDir(), kernel("b", 20, 1, 2)
+	for at := range len(middle) {
+		for _, bad := range []string{"\xff", `"`} {
+			damaged := middle[:at] + bad + middle[at+1:]
+			got := load(t, write(t, dir, "trace", document(`, "baseTimeNanoseconds": 5`, kernel("a", 10, 1, 1), damaged, kernel("c", 30, 1, 3))))
+			lost := got.lostWork(spool.Damaged) + got.lostWork(spool.Untimed)
+			if outcome := fmt.Sprint(got.names(), lost); outcome != "a b c0" && outcome != "a c1" || got.Run.Start != 10005 || got.Incomplete != "" {
+				t.Errorf("%q: got %q from %d, %d lost, incomplete %q", damaged, got.names(), got.Run.Start, lost, got.Incomplete)
 			}
 		}
 	}

@@ -36,7 +36,9 @@ func database(t testing.TB, statements string) string {
 
 func TestNsightGivesEveryFieldAndNoSecret(t *testing.T) {
 	const epoch = 1779630014975716426
-	at := func(ns event.Time, process int32) event.Header { return event.Header{Time: epoch + ns, Process: process} }
+	at := func(ns event.Time, process int32) event.Header {
+		return event.Header{Time: epoch + ns, Process: process}
+	}
 	want := testenv.Events{
 		&event.Worker{Header: at(-5, 11), Rank: -1, Host: "node-a"},
 		&event.Device{Header: at(-5, 11), Name: "Second GPU", UUID: "GPU-bb"},
@@ -92,7 +94,7 @@ func TestACutOrDamagedExportGivesWhatItHolds(t *testing.T) {
 		"zeroed page": content[:end-2048] + strings.Repeat("\x00", 512) + content[end-1536:],
 	} {
 		got := loadText(t, part)
-		if n := len(got.work()); n < whole/2 || n >= whole || got.Incomplete == "" || got.lost(event.KindWork, spool.Untimed) != 2 {
+		if n := len(got.work()); n < whole/2 || n >= whole || got.Incomplete == "" || got.lostWork(spool.Untimed) != 2 {
 			t.Errorf("%s: got %d of %d, incomplete %q", name, n, whole, got.Incomplete)
 		}
 	}

@@ -80,9 +80,9 @@ func (i imported) names() string {
 	return strings.Join(names, " ")
 }
 
-func (i imported) lost(of event.Kind, reason string) (count int64) {
+func (i imported) lostWork(reason string) (count int64) {
 	for _, l := range testenv.Only[*event.Loss](i.Events) {
-		if l.Of == of && l.Reason == reason {
+		if l.Of == event.KindWork && l.Reason == reason {
 			count += l.Count
 		}
 	}

@@ -4,7 +4,6 @@
 package kineto
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -99,6 +98,8 @@ func (r *reader) members() error {
 		case closed:
 			r.advance(end)
 			return nil
+		case events && r.isTrace:
+			err = fmt.Errorf("a second traceEvents starts at byte %d", r.offset+int64(end))
 		case events:
 			r.isTrace = true
 			r.advance(end)
@@ -113,33 +114,6 @@ func (r *reader) members() error {
 			return err
 		}
 	}
-}
-
-// skipDamagedMember moves to the next member that matters, or to the document's last brace.
-func (r *reader) skipDamagedMember() error {
-	r.advance(space(r.data, 0))
-	r.damage(r.offset)
-	next, err := r.try(func(b []byte) int {
-		found := short
-		for _, key := range []string{`"traceEvents"`, `"baseTimeNanoseconds"`, `"distributedInfo"`, `"deviceProperties"`} {
-			if at := bytes.Index(b[1:], []byte(key)); at >= 0 && (found < 0 || at+1 < found) {
-				found = at + 1
-			}
-		}
-		return found
-	})
-	if err != nil && !r.isTrace {
-		return ErrOtherJSON
-	} else if err != nil {
-		return err
-	}
-	if next < 0 {
-		if next = len(bytes.TrimSpace(r.data)) - 1; next < 0 || r.data[next] != '}' {
-			return errCut
-		}
-	}
-	r.advance(next)
-	return nil
 }
 
 // events reads the array of events, from its bracket.

@@ -1,5 +1,7 @@
 package kineto
 
+import "unicode/utf8"
+
 // role is what an event's category makes it.
 type role uint8
 
@@ -62,12 +64,24 @@ func (r *record) parse(b []byte, i int) int {
 			break
 		}
 		value := b[start:i]
-		i = separator(b, i, '}')
+		if i = separator(b, i, '}'); i < 0 {
+			break
+		}
+		// A bad byte in a key, the phase or the category would hide an event without a trace.
 		switch string(key) {
+		default:
+			if !utf8.Valid(key) {
+				return broken
+			}
 		case "ph":
-			r.phase = value
+			if r.phase = value; !utf8.Valid(value) {
+				return broken
+			}
 		case "cat":
-			if r.role = roleOf(value); r.role == roleOther && r.phase != nil && i >= 0 {
+			if !utf8.Valid(value) {
+				return broken
+			}
+			if r.role = roleOf(value); r.role == roleOther && r.phase != nil {
 				return skipMembers(b, i, 1)
 			}
 		case "name":

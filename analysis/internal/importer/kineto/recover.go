@@ -63,3 +63,36 @@ func arrayEnd(b []byte) int {
 	}
 	return short
 }
+
+// skipDamagedMember moves to the next member that matters, or to the document's last brace.
+func (r *reader) skipDamagedMember() error {
+	r.advance(space(r.data, 0))
+	r.damage(r.offset)
+	next, err := r.try(nextMember)
+	if err != nil && !r.isTrace {
+		return ErrOtherJSON
+	} else if err != nil {
+		return err
+	}
+	if next < 0 {
+		if next = len(bytes.TrimSpace(r.data)) - 1; next < 0 || r.data[next] != '}' {
+			return errCut
+		}
+	}
+	r.advance(next)
+	return nil
+}
+
+func nextMember(b []byte) int {
+	for i := 1; i < len(b); i++ {
+		if b[i] != '"' {
+			continue
+		}
+		for _, key := range []string{`"traceEvents"`, `"baseTimeNanoseconds"`, `"distributedInfo"`, `"deviceProperties"`} {
+			if bytes.HasPrefix(b[i:], []byte(key)) {
+				return i
+			}
+		}
+	}
+	return short
+}

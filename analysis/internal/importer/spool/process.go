@@ -59,6 +59,7 @@ type Process struct {
 type Summary struct {
 	Events, Work int64
 	First, Last  event.Time // mean nothing without events
+	Starts       event.Time // summed without the offset; it may wrap around
 	Durations    time.Duration
 }
 
@@ -82,7 +83,7 @@ func (p *Process) Summary() Summary {
 
 func (p *Process) count(at event.Time, d time.Duration) {
 	s := &p.summary
-	s.Events++
+	s.Events, s.Starts = s.Events+1, s.Starts+at
 	s.First, s.Last, s.Durations = min(s.First, at), max(s.Last, at.Add(d)), s.Durations+d
 }
 
