@@ -1,10 +1,13 @@
 GO ?= go
 CLANG_FORMAT ?= clang-format-19
-GOLANGCI_LINT ?= $(firstword $(wildcard .tools/lint/bin/golangci-lint) golangci-lint)
+# Where .ci/run puts the linters; otherwise they come from PATH.
+LINTERS = $(if $(wildcard .tools/lint/bin/mypy),.tools/lint/bin/)
 
-PYTHON_TOOLS = $(if $(wildcard .tools/lint/bin/ruff),.tools/lint/bin/)
+# go-nvml warns of its own deprecated calls for pages, and a #cgo line cannot reach it.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cu')
+PYTHON_FILES = $(shell git ls-files '*.py')
 SHELL_FILES = $(shell git ls-files '*.sh') .ci/run
 
 .PHONY: build native demo test test-full bench gpu-check generate lint clean
@@ -23,22 +26,26 @@ demo: build ## Sweep a synthetic model over three limits
 test: ## Run the tests that this machine allows, and name the others
 	@GO=$(GO) scripts/test.sh
 
-test-full: ## The same, with the slow ones
+test-full: ## The same, with the slow ones and PyTorch
+	scripts/install-torch.sh
 	@GO=$(GO) MOEPROBE_FULL=1 scripts/test.sh
 
-bench: ## Measure the figures in docs/accuracy.md; needs root, llama.cpp and an idle machine
+bench: ## Measure the figures in the manual; needs root, llama.cpp and an idle machine
 	$(GO) test -p 1 -run '^$$' -bench . -timeout 2h ./...
 
 gpu-check: ## Build the bundle that checks moeprobe on a GPU host, and run it if this is one
 	@GO=$(GO) scripts/gpu-check.sh
 
-generate: ## Rebuild the eBPF object; needs clang-19, llvm-19 and libbpf-dev
+generate: ## Rebuild the eBPF object and NVML's symbol list; needs clang-19, llvm-19 and libbpf-dev
 	$(GO) generate ./...
 
 lint:
-	$(GOLANGCI_LINT) run
+	$(LINTERS)golangci-lint run
 	$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
 	shellcheck $(SHELL_FILES)
+	$(LINTERS)ruff check $(PYTHON_FILES)
+	$(LINTERS)ruff format --check $(PYTHON_FILES)
+	$(LINTERS)mypy $(shell git ls-files '*.py' ':!*/testdata/*')
 	CGO_ENABLED=0 $(GO) build ./analysis/...
 	@stray=$$($(GO) list -f '{{if .CgoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v '/moeprobe/cgo/'); \
 		test -z "$$stray" || { echo "only cgo/ may import \"C\": $$stray"; exit 1; }
