@@ -79,6 +79,15 @@ func TestIdleTimeIsLaunchBoundOnlyUntilTheLaunchReturns(t *testing.T) {
 	}
 }
 
+func TestOneCopyWithoutASizeLeavesNoSum(t *testing.T) {
+	d := analyse(t, "kineto", testenv.Events{
+		&event.Work{Op: event.WorkCopyToDevice, Bytes: 64}, &event.Work{Op: event.WorkCopyToDevice}, &event.Work{Op: event.WorkCopyToHost, Bytes: 8},
+	}).Devices[0]
+	if d.ToDeviceBytes != nil || *d.ToHostBytes != 8 {
+		t.Errorf("%+v", d)
+	}
+}
+
 func TestLossesAndMissingRanksAreWarnedOf(t *testing.T) {
 	e := newEngine(0)
 	e.step(decode("FULL"))

@@ -121,16 +121,18 @@ type ledger struct {
 	toDevice, toHost  traffic
 }
 
-// traffic sums the sizes of copies, which some sources leave out.
-type traffic struct{ copies, bytes int64 }
+// traffic sums the sizes of copies. ROCm leaves out those of some or all, and then there is no sum.
+type traffic struct {
+	bytes   int64
+	unsized bool
+}
 
 func (t *traffic) add(bytes int64) {
-	t.copies++
-	t.bytes += max(0, bytes)
+	t.bytes, t.unsized = t.bytes+bytes, t.unsized || bytes <= 0
 }
 
 func (t traffic) measured() *int64 {
-	if t.copies > 0 && t.bytes == 0 {
+	if t.unsized {
 		return nil
 	}
 	return &t.bytes
