@@ -68,7 +68,7 @@ type Label struct {
 }
 
 // role is a set of the parts that a kernel plays in a layer. docs/kernel-families.md explains each.
-type role uint16
+type role uint32
 
 const (
 	roleMain role = 1 << iota
@@ -85,6 +85,7 @@ const (
 	roleSum
 	roleSoftmax
 	roleSort
+	roleFlat
 
 	// These follow from the family, so that one mask can ask for roles and families alike.
 	roleMoE
@@ -96,5 +97,5 @@ const (
 // roleNames is in the order of the bits.
 var roleNames = []string{
 	"main", "norm", "activation", "embedding", "gemm", "tail", "rows",
-	"indexed", "index", "gate", "topk", "sum", "softmax", "sort",
+	"indexed", "index", "gate", "topk", "sum", "softmax", "sort", "flat",
 }

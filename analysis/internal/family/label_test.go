@@ -34,6 +34,8 @@ var words = map[string]Kernel{
 	"scatter": {Name: "void at::native::indexFuncSmallIndex<float>()"},
 	"softmax": {Name: "void (anonymous namespace)::softmax_warp_forward<float>()"},
 	"sort":    {Name: "void at::native::sbtopk::gatherTopK<float>()"},
+	"radix":   {Name: "void cub::DeviceRadixSortOnesweepKernel<long>()"},
+	"fbgemm":  {Name: "void fbgemm_gpu::permute_2D_data_kernel<false>()"},
 	"argmax":  {Name: "void at::native::reduce_kernel<512, 1, at::native::ReduceOp<float, at::native::ArgMaxOps<float> > >()"},
 	"other":   {Name: "never_heard_of_it"},
 
@@ -130,6 +132,9 @@ func TestPosition(t *testing.T) {
 		"unfused attention":              "0: norm mm add mm=A add softmax=A add mm=A mm norm mm=R softmax=R sort=R mm=E mm=E",
 		"Transformers":                   "0:" + attention + "mm=R softmax=R sort=R sum embed mm=E mm=E scatter=R embed mm=E mm=E scatter=R mm add mm 1:" + dense,
 		"MoE layers alone":               "mm=R softmax=R sort=R mm=E mm=E scatter=R mm=R softmax=R sort=R mm=E mm=E scatter=R",
+		"a flat sort picks no experts":   "mm add radix radix scatter mm mm",
+		"a flat sort orders the picks":   "0:" + attention + "mm=R sort=R radix=R mm=E mm=E scatter=R 1:" + dense,
+		"a namespace makes no product":   "0:" + attention + "mm=R fbgemm topk fbgemm moesum",
 		"a softmax alone":                "add softmax add",
 		"unknown stays unknown":          "0:" + attention + "mm=R topk other other moesum",
 		"ggml decode":                    "0:" + ggml + "topk q8 vec8=E q8 vec8=E add q8 vec q8 vec add",

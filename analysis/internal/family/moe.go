@@ -12,7 +12,7 @@ func (s *stretch) labelChoices(g gap) {
 	}
 	var consumer role
 	for i := g.to - 1; i >= g.from; i-- {
-		chooses := s.is(i, roleSort) && i < feedForwardEnd && (feedForwardEnd < g.to || consumer == roleGemm)
+		chooses := s.is(i, roleSort) && !s.is(i, roleFlat) && i < feedForwardEnd && (feedForwardEnd < g.to || consumer == roleGemm)
 		switch {
 		case s.is(i, roleChoice) && consumer == roleSampler:
 			s.place(i, Sampler, roleSampler)
