@@ -253,7 +253,7 @@ func workersForkAndSpawn(t *testing.T, r rig) {
 		"fork "+fakecuda.Script(t, "exit 0"), // inherits the exit handler, and a buffer that holds "before"
 		"run "+r.Program+" "+fakecuda.Script(t, "init", kernel("spawned")),
 		kernel("after"),
-	))
+	), "ASAN_OPTIONS=detect_leaks=0") // which complains of the threads that a fork leaves behind
 	byProcess := map[int32]string{}
 	for _, work := range testenv.Only[*event.Work](events) {
 		byProcess[work.Process] += work.Name + ";"

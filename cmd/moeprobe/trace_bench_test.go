@@ -14,7 +14,7 @@ import (
 
 // BenchmarkCollectorRate offers records at a fixed rate, and counts those that reach the recording.
 func BenchmarkCollectorRate(b *testing.B) {
-	const offered, seconds = 2_500_000, 2
+	const offered, seconds = 2_500_000, 4
 	host := standIn(b, fakecuda.Toolkits(b)[0])
 	script := fakecuda.Script(b, "init", fmt.Sprint("flood ", offered*seconds, " ", offered))
 	for b.Loop() {
