@@ -170,7 +170,8 @@ def _are_ids(value: Any) -> bool:
 def _record(block: Block, call: Call, module: Any) -> None:
     if call.given is not None and not block.sharded:
         # The width also counts the experts that compute nothing, which some models have.
-        experts = block.experts or call.width or getattr(module.experts, "num_experts", 0)
+        experts: int = block.experts or call.width or 0
+        experts = experts or getattr(module.experts, "num_experts", 0)
         if call.given.shape[-1] < experts:  # Otherwise it is a mask with a column for each expert.
             block.experts = experts
             passes.add(block.name, experts, call.given)

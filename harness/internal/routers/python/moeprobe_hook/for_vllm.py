@@ -36,7 +36,8 @@ def patch_passes(module: Any) -> None:
     @functools.wraps(original)
     @contextlib.contextmanager
     def set_forward_context(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        current, layers, given = None, 0, {}
+        current, layers = None, 0
+        given: dict[str, Any] = {}
         if spool.enabled and not passes.thread.inside:
             with passes.guard():
                 given = signature.bind(*args, **kwargs).arguments
