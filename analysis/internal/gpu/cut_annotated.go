@@ -50,7 +50,7 @@ func (d *device) cutByAnnotation(batch []work, leave int64) int {
 		for to < len(batch) && batch[to].note == first.note && batch[to].between == first.between {
 			to++
 		}
-		if first.note == nil || first.between {
+		if first.note == nil || first.between || first.note.number == newest && d.cutShort(batch[from:to]) {
 			d.bookLoose(batch[from:to])
 		} else {
 			d.bookStep(batch[from:to], first.note)

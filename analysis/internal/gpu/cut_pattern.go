@@ -73,7 +73,8 @@ func (d *device) cutByPattern(batch []work, final, full bool) int {
 	if !final {
 		return from
 	}
-	if s.whole(begin, last, typical) && (last-begin > 1 || len(ends) > 0 || d.habits.midStretch || batch[s.anchors[begin]].inGraph) {
+	if s.whole(begin, last, typical) && !d.cutShort(batch[from:]) &&
+		(last-begin > 1 || len(ends) > 0 || d.habits.midStretch || batch[s.anchors[begin]].inGraph) {
 		book(last, s.lastEnd())
 	}
 	d.bookLoose(batch[from:])

@@ -56,8 +56,10 @@ type device struct {
 	lastUse work // has the annotation of the latest work with a launch
 	stretch int
 	begun   bool // the stretch has work
-	habits  habits
-	ledger  ledger
+	// cutOff is set while the end of a cut-off trace is booked.
+	cutOff bool
+	habits habits
+	ledger ledger
 }
 
 func (d *device) add(e *event.Work, name *workName) {

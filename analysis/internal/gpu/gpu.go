@@ -25,7 +25,7 @@ var kinds = []event.Kind{
 func Analyse(source event.Source, run int, rules *family.Rules) (*Result, error) {
 	a := &analysis{
 		run: source.Runs()[run], rules: rules, names: map[string]*workName{}, processes: map[int32]*process{},
-		meters: map[string]*meter{}, losses: map[lossCause]int64{},
+		meters: map[string]*meter{}, losses: map[lossCause]int64{}, cutOff: source.Incomplete() != "",
 	}
 	if err := source.Scan(run, a.add, kinds...); err != nil {
 		return nil, err
@@ -35,6 +35,7 @@ func Analyse(source event.Source, run int, rules *family.Rules) (*Result, error)
 
 type analysis struct {
 	run       event.Run
+	cutOff    bool
 	rules     *family.Rules
 	names     map[string]*workName
 	opNames   [event.WorkOpaqueGraph + 1]workName // for work that is no kernel

@@ -118,6 +118,7 @@ type ledger struct {
 	early, main       tally
 	replayed, sampled bool
 	warmups           int64
+	latestAttention   int // kernels of the latest step
 	toDevice, toHost  traffic
 }
 
@@ -183,7 +184,7 @@ func (d *device) bookStep(batch []work, note *annotation) {
 	} else if s.early = !sampled && !l.replayed && d.stretch == 0 && d.analysis.seesStart(); s.early {
 		sums = &l.early
 	}
-	l.sampled = l.sampled || sampled
+	l.sampled, l.latestAttention = l.sampled || sampled, count(batch, isAttention)
 	sums.steps[s.size.mode]++
 
 	layer, computing := -1, false
@@ -220,6 +221,11 @@ func (d *device) bookStep(batch []work, note *annotation) {
 		}
 	}
 	d.keep(s)
+}
+
+// cutShort says whether the last step lost layers with the end of the trace. Its mode and time would then be wrong.
+func (d *device) cutShort(last []work) bool {
+	return d.cutOff && count(last, isAttention) < d.ledger.latestAttention
 }
 
 // continues says whether an earlier step of the stretch was kept.

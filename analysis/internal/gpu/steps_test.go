@@ -90,6 +90,26 @@ func TestWarmUpAndLoadingAreLeftOut(t *testing.T) {
 	}
 }
 
+type cutOffSource struct{ testenv.Source }
+
+func (*cutOffSource) Incomplete() string { return "no end" }
+
+func TestStepThatTheCutShortenedIsNotCounted(t *testing.T) {
+	for _, annotate := range []bool{false, true} {
+		for layers, want := range map[int32]int64{7: 5, 12: 6} {
+			e, p := newEngine(0), pass{mode: "FULL", layers: 12, tokens: 16, annotate: annotate}
+			e.steps(5, p)
+			p.layers, p.noSampler = layers, true
+			e.step(p)
+			r := analyseSource(t, &cutOffSource{testenv.Source{Run: event.Run{Trace: &event.Trace{}}, Events: e.events}})
+			wantModes(t, r, map[string]int64{"FULL": want})
+			if got := r.Families["attention"].Kernels; got != 60+int64(layers) {
+				t.Errorf("the totals hold %d attention kernels", got)
+			}
+		}
+	}
+}
+
 func TestTimeBetweenWindowsIsNeitherIdleNorAStall(t *testing.T) {
 	e := newEngine(0)
 	for range 3 {

@@ -55,6 +55,7 @@ func (p *process) knownRank() *int32 {
 }
 
 func (d *device) finish() {
+	d.cutOff = d.analysis.cutOff
 	d.endStretch()
 	d.batch = nil
 	d.ledger.settle()
