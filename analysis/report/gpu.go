@@ -57,10 +57,7 @@ func (doc *document) addGPU(source event.Source, chosen int, rules *family.Rules
 	}
 	unwatched := run.Trace.Origin == "routing" && len(doc.GPU.Devices) == 0
 	for _, w := range doc.GPU.Warnings {
-		said := slices.ContainsFunc(doc.Warnings, func(known warning) bool {
-			return known.Warning == paging.Warning(w) && slices.Contains(known.Runs, at+1)
-		})
-		if !said && (w.Code != "no_gpu_events" || !unwatched && doc.Complete) {
+		if w.Code != "no_gpu_events" || !unwatched && doc.Complete {
 			doc.warn(paging.Warning(w), at+1)
 		}
 	}

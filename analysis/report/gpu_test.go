@@ -41,6 +41,37 @@ func routerAlone(sink event.Sink) {
 	sink.Add(&event.Routing{TopK: 2, Experts: []int32{0, 1, 0, 2}})
 }
 
+func record(t *testing.T, run *event.Run, events func(event.Sink)) string {
+	path := filepath.Join(t.TempDir(), "run.moe")
+	w, err := recording.Create(path, false)
+	check(t, err)
+	check(t, w.Begin(run))
+	events(w)
+	check(t, w.End(event.End{Status: event.StatusOK}))
+	check(t, w.Close(""))
+	return path
+}
+
+// textOf returns the report with its lines joined.
+func textOf(t *testing.T, run *event.Run, events func(event.Sink)) string {
+	var printed bytes.Buffer
+	check(t, Write(&printed, []string{record(t, run, events)}, Options{}))
+	return strings.Join(strings.Fields(printed.String()), " ")
+}
+
+func TestNoticesOfAnOffloadRunAreSaidOnceOrWithdrawn(t *testing.T) {
+	run := tracedRun(0)
+	run.Trace = &event.Trace{Origin: "cupti"}
+	text := textOf(t, run, func(sink event.Sink) {
+		sink.Add(&event.Notice{Code: "other", Message: "a remark"})
+		sink.Add(&event.Notice{Code: "repack", Message: "a forecast"})
+		sink.Add(&event.Placement{Buffer: "CPU_REPACK"})
+	})
+	if strings.Count(text, "a remark") != 1 || !strings.Contains(text, "* a remark") || strings.Contains(text, "a forecast") {
+		t.Error(text)
+	}
+}
+
 func TestRecordingsWithATrace(t *testing.T) {
 	trace := func(origin string) *event.Run { return &event.Run{Trace: &event.Trace{Origin: origin}} }
 	both := tracedRun(0)
@@ -57,13 +88,7 @@ func TestRecordingsWithATrace(t *testing.T) {
 		"no CUDA":       {trace("cupti"), func(event.Sink) {}, []string{"No GPU activity was recorded", `"classifiable_fraction": null`}},
 		"no trace":      {tracedRun(0), twoRanks, []string{`"gpu": null`}},
 	} {
-		path := filepath.Join(t.TempDir(), "run.moe")
-		w, err := recording.Create(path, false)
-		check(t, err)
-		check(t, w.Begin(c.run))
-		c.events(w)
-		check(t, w.End(event.End{Status: event.StatusOK}))
-		check(t, w.Close(""))
+		path := record(t, c.run, c.events)
 		var printed bytes.Buffer
 		check(t, Write(&printed, []string{path}, Options{}))
 		check(t, Write(&printed, []string{path}, Options{JSON: true, Run: 1}))

@@ -28,7 +28,11 @@ func (a *analysis) addLoss(e *event.Loss) {
 	}
 }
 
+// addNotice leaves those of an offload run to the paging analysis, which withdraws some.
 func (a *analysis) addNotice(e *event.Notice) {
+	if a.run.Offload != nil {
+		return
+	}
 	if w := (Warning{e.Code, e.Message}); len(a.notices) < maxNotices && !slices.Contains(a.notices, w) {
 		a.notices = append(a.notices, w)
 	}
