@@ -72,6 +72,13 @@ func TestNoticesOfAnOffloadRunAreSaidOnceOrWithdrawn(t *testing.T) {
 	}
 }
 
+func TestNoGPUEventsIsSaidOnce(t *testing.T) {
+	text := textOf(t, &event.Run{Trace: &event.Trace{Origin: "kineto"}}, func(event.Sink) {})
+	if strings.Count(text, "no GPU events") != 1 || strings.Contains(text, "Warnings") {
+		t.Error(text)
+	}
+}
+
 func TestRecordingsWithATrace(t *testing.T) {
 	trace := func(origin string) *event.Run { return &event.Run{Trace: &event.Trace{Origin: origin}} }
 	both := tracedRun(0)

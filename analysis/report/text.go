@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -90,10 +91,12 @@ func (p *page) title(doc *document) {
 }
 
 func (p *page) warnings(doc *document) {
-	if len(doc.Warnings) > 0 {
+	// The first finding about the GPU says that one already.
+	warnings := slices.DeleteFunc(slices.Clone(doc.Warnings), func(w warning) bool { return w.Code == "no_gpu_events" })
+	if len(warnings) > 0 {
 		p.heading("Warnings")
 	}
-	for _, w := range doc.Warnings {
+	for _, w := range warnings {
 		var runs []string
 		for _, run := range w.Runs {
 			runs = append(runs, strconv.Itoa(run))
