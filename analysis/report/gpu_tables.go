@@ -153,13 +153,17 @@ func (p *page) gpuLayerTable(g *gpu.Result) {
 		table.Row{"layer", "all", "attention", "moe_gemm", "moe_router", "dense_gemm", "collective", "other"}, rows)
 }
 
-// shortName makes a name from a file fit a cell.
+// shortName makes a name from a file fit a cell. It keeps the end, where variants of one kernel often differ, if that is the real end.
 func shortName(name string) string {
-	if runes := []rune(units.Text(name)); len(runes) > nameWidth {
-		const end = 12 // where variants of one kernel often differ
-		return string(runes[:nameWidth-3-end]) + "..." + string(runes[len(runes)-end:])
+	runes := []rune(units.Text(name))
+	if len(runes) <= nameWidth {
+		return string(runes)
 	}
-	return units.Text(name)
+	end := 12
+	if strings.Contains(name, "...") {
+		end = 0
+	}
+	return strings.TrimRight(string(runes[:nameWidth-3-end]), ".") + "..." + string(runes[len(runes)-end:])
 }
 
 func (p *page) kernelTable(heading string, kernels []gpu.Kernel) {

@@ -110,6 +110,15 @@ func TestRecordingsWithATrace(t *testing.T) {
 	}
 }
 
+func TestNamesAreElidedOnce(t *testing.T) {
+	long := strings.Repeat("x", 2*nameWidth)
+	for name, end := range map[string]string{long + "_sm90": "x_sm90", long + "...": "x...", "f<" + long + "...>": "x..."} {
+		if got := shortName(name); len(got) > nameWidth || strings.Count(got, "...") != 1 || !strings.HasSuffix(got, end) {
+			t.Error(got)
+		}
+	}
+}
+
 func TestEveryGPUNameIsDocumented(t *testing.T) {
 	manual, err := os.ReadFile(filepath.Join(testenv.Repo(), "docs", "gpu-report.md"))
 	check(t, err)
