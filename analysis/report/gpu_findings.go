@@ -72,7 +72,16 @@ func familyFinding(g *gpu.Result) string {
 	for _, name := range names[:min(3, len(names))] {
 		parts = append(parts, fmt.Sprintf("%s to %s", percent(value(g.Families[name].Share)), families[name].words))
 	}
-	return "Of kernel time, " + strings.Replace(inWords(parts), " to ", " goes to ", 1) + ". " + families[names[0]].advice
+	text := "Of kernel time, " + strings.Replace(inWords(parts), " to ", " goes to ", 1) + "."
+	if !ran(g, "sampler", "kv_memory", "moe_gemm", "moe_router") {
+		return text + " With no sampling, KV-cache or expert kernels, this may be no language model."
+	}
+	return text + " " + families[names[0]].advice
+}
+
+// ran says whether any of the families has a kernel.
+func ran(g *gpu.Result, names ...string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return g.Families[name].Kernels > 0 })
 }
 
 func inWords(parts []string) string {
@@ -89,6 +98,8 @@ func stepFinding(g *gpu.Result) string {
 		return ""
 	case s.Count == 0:
 		return "No steps were found: the trace has no step annotations, and its kernels show no model's layers."
+	case s.Count == 1 && *s.FoundBy == "pattern" && s.GraphModes["NONE"] == 1 && !ran(g, "sampler"):
+		return fmt.Sprintf("Nothing in the trace marks the end of a step, so its layers count as one step, of %s.", duration(value(s.Median)))
 	case s.Count == 1:
 		return fmt.Sprintf("The trace holds one step, of %s, in graph mode %s. Record more steps to see the tail.", duration(value(s.Median)), modes(s))
 	}
@@ -160,8 +171,15 @@ func lateRankFinding(g *gpu.Result) string {
 	if late == nil {
 		return ""
 	}
-	return fmt.Sprintf("The others wait for %s in %d of %d steps, on average %s a step. Check its share of the experts' load, its clocks and its CPU.",
-		placeName(g, late.Place), late.LastSteps, late.OfSteps, duration(float64(late.Wait)))
+	when := fmt.Sprintf("in %d of %d steps, on average %s a step", late.LastSteps, late.OfSteps, duration(float64(late.Wait)))
+	if late.OfSteps == 1 {
+		when = "in the one step that they share, for " + duration(float64(late.Wait))
+	}
+	load := "the work"
+	if ran(g, "moe_gemm") {
+		load = "the experts' load"
+	}
+	return fmt.Sprintf("The others wait for %s %s. Check its share of %s, its clocks and its CPU.", placeName(g, late.Place), when, load)
 }
 
 // worst returns the device on which a time is the largest share of the time observed.

@@ -133,6 +133,9 @@ func (p *page) tailTable(g *gpu.Result) {
 }
 
 func (p *page) gpuLayerTable(g *gpu.Result) {
+	if len(g.Layers) < 2 { // a lone attention kernel claims all around it
+		return
+	}
 	mean := func(l gpu.Layer, sum time.Duration) float64 { return float64(sum) / float64(l.Passes) / 1e3 }
 	layers := slices.SortedStableFunc(slices.Values(g.Layers), func(a, b gpu.Layer) int { return cmp.Compare(mean(b, b.Time), mean(a, a.Time)) })
 	var rows []table.Row

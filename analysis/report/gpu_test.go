@@ -110,6 +110,30 @@ func TestRecordingsWithATrace(t *testing.T) {
 	}
 }
 
+func TestOtherModelsGetNoAdviceForLanguageModels(t *testing.T) {
+	text := textOf(t, &event.Run{Trace: &event.Trace{Origin: "nsight"}}, func(sink event.Sink) {
+		for device := range int32(2) {
+			at := event.Time(0)
+			for _, name := range []string{"flash_fwd_kernel", "flash_fwd_kernel", "ncclDevKernel_AllReduce"} {
+				length := 4 * time.Millisecond
+				if name != "flash_fwd_kernel" {
+					length = time.Duration(2+device) * time.Millisecond
+				}
+				sink.Add(&event.Work{Header: event.Header{Time: at}, Duration: length, Op: event.WorkKernel, Device: device, Name: name})
+				at = at.Add(length)
+			}
+		}
+	})
+	for phrase, want := range map[string]bool{
+		"may be no language model": true, "Nothing in the trace marks the end": true, "device 0 in the one step that they share": true,
+		"quantised": false, "experts' load": false, "1 layers": false,
+	} {
+		if strings.Contains(text, phrase) != want {
+			t.Errorf("%q is not %v in %s", phrase, want, text)
+		}
+	}
+}
+
 func TestNamesAreElidedOnce(t *testing.T) {
 	long := strings.Repeat("x", 2*nameWidth)
 	for name, end := range map[string]string{long + "_sm90": "x_sm90", long + "...": "x...", "f<" + long + "...>": "x..."} {
