@@ -4,7 +4,7 @@ import "time"
 
 // Trace is the set-up of a run that has GPU activity, recorded or imported.
 type Trace struct {
-	Origin string `json:"origin"` // "cupti", "kineto" or "nsight"
+	Origin string `json:"origin"` // "cupti", "routing", "kineto" or "nsight"
 	// OwnClocks is set where the processes' times come from hosts that may disagree.
 	OwnClocks bool `json:"own_clocks,omitempty"`
 }

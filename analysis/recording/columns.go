@@ -17,6 +17,8 @@ type table struct {
 	numbers []int64
 	bytes   []byte
 	rows    []tableRow
+	used    [maxNumbers]int64 // all bits that are set in each column
+	columns [maxNumbers][]byte
 }
 
 // nameList is the distinct names of a section. The first is always the empty one.
@@ -57,33 +59,64 @@ func (t *table) add(e event.Event, r *row) int {
 		t.rows, t.numbers = slices.Grow(t.rows, len(t.rows)), slices.Grow(t.numbers, len(t.numbers))
 	}
 	t.numbers = append(t.numbers, r.numbers[:r.count]...)
+	for i, value := range r.numbers[:r.count] {
+		t.used[i] |= value
+	}
 	t.bytes = append(t.bytes, r.bytes...)
 	t.rows = append(t.rows, tableRow{r.numbers[columnTime], int32(len(t.rows)), int32(from), int32(len(t.bytes))})
 	return 8*r.count + len(r.bytes) + t.names.bytes - nameBytes
 }
 
+// sort puts the rows in time order. They mostly arrive within a few places of
+// it, which insertion mends far faster than a general sort.
+func (t *table) sort() {
+	moves := 8 * len(t.rows)
+	for i := 1; i < len(t.rows) && moves > 0; i++ {
+		r, at := t.rows[i], i
+		for ; at > 0 && t.rows[at-1].time > r.time; at-- {
+			t.rows[at] = t.rows[at-1]
+		}
+		t.rows[at], moves = r, moves-(i-at)
+	}
+	if moves <= 0 {
+		slices.SortFunc(t.rows, func(a, b tableRow) int { return cmp.Or(cmp.Compare(a.time, b.time), cmp.Compare(a.index, b.index)) })
+	}
+}
+
+// appendNumbers appends the columns of numbers. It goes through them a tile of
+// rows at a time, which stays in the processor's cache for all columns.
+func (t *table) appendNumbers(out []byte) []byte {
+	const tileRows = 128
+	var previous [maxNumbers]int64
+	var room [tileRows * binary.MaxVarintLen64]byte
+	for tile := range slices.Chunk(t.rows, tileRows) {
+		for i := range t.width {
+			if t.used[i] == 0 && i != columnTime {
+				continue // a missing column reads as zeros
+			}
+			n, base, keep := 0, previous[i], -int64(t.deltas>>i&1)
+			for _, r := range tile {
+				value := t.numbers[int(r.index)*t.width+i]
+				n += binary.PutVarint(room[n:], value-base)
+				base = value & keep
+			}
+			t.columns[i], previous[i] = append(t.columns[i], room[:n]...), base
+		}
+	}
+	for i, column := range t.columns[:t.width] {
+		if len(column) > 0 {
+			out = appendBlock(binary.AppendUvarint(out, uint64(columnOf(i))), column)
+		}
+		t.columns[i], t.used[i] = column[:0], 0
+	}
+	return out
+}
+
 // drain appends the rows to out as columns in time order, and empties the table.
 func (t *table) drain(out []byte, scratch *[]byte) ([]byte, event.Time) {
-	slices.SortFunc(t.rows, func(a, b tableRow) int {
-		if a.time != b.time {
-			return cmp.Compare(a.time, b.time)
-		}
-		return cmp.Compare(a.index, b.index)
-	})
-	out = binary.AppendUvarint(out, uint64(len(t.rows)))
+	t.sort()
+	out = t.appendNumbers(binary.AppendUvarint(out, uint64(len(t.rows))))
 	column := *scratch
-	for i := range t.width {
-		column = column[:0]
-		var base int64
-		for _, r := range t.rows {
-			value := t.numbers[int(r.index)*t.width+i]
-			column = binary.AppendVarint(column, value-base)
-			if t.deltas>>i&1 == 1 {
-				base = value
-			}
-		}
-		out = appendBlock(binary.AppendUvarint(out, uint64(columnOf(i))), column)
-	}
 	column = column[:0]
 	for _, r := range t.rows {
 		column = append(column, t.bytes[r.bytesFrom:r.bytesTo]...)
