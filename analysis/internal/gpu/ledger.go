@@ -187,7 +187,7 @@ func (d *device) bookStep(batch []work, note *annotation) {
 	l.sampled, l.latestAttention = l.sampled || sampled, count(batch, isAttention)
 	sums.steps[s.size.mode]++
 
-	layer, computing := -1, false
+	layer, computing := -1, d.goesOnDecoding(&s)
 	for i := range batch {
 		w := &batch[i]
 		s.end = max(s.end, w.start.Add(w.length))
@@ -232,6 +232,13 @@ func (d *device) cutShort(last []work) bool {
 func (d *device) continues() bool {
 	steps := d.ledger.steps
 	return len(steps) > 0 && steps[len(steps)-1].stretch == d.stretch
+}
+
+// goesOnDecoding says whether the step decodes a batch like the last. Requests were then waiting
+// through any gap before it, since an engine that had nothing to do begins again with a prompt.
+func (d *device) goesOnDecoding(s *step) bool {
+	decodes := !s.size.prefill && (s.tokens > 0 || s.size.mode == modeFull)
+	return decodes && d.continues() && d.ledger.steps[len(d.ledger.steps)-1].size == s.size
 }
 
 func (d *device) keep(s step) {

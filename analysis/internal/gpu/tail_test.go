@@ -65,6 +65,21 @@ func TestPlantedStallAndSlowFamilyAreFoundAmongLargerSteps(t *testing.T) {
 	}
 }
 
+func TestLongGapIsAStallOnlyWhileABatchIsDecoding(t *testing.T) {
+	for _, annotate := range []bool{true, false} {
+		e, p := newEngine(0), pass{mode: "FULL", layers: 12, tokens: 16, annotate: annotate}
+		e.steps(20, p)
+		e.wait(2 * time.Second)
+		e.steps(20, p)
+		e.wait(time.Minute)
+		e.step(pass{mode: "PIECEWISE", layers: 12, tokens: 512, annotate: annotate})
+		r := analyse(t, "cupti", e.events)
+		if len(r.Tail) != 1 || r.Tail[0].Step != 21 || !near(r.Tail[0].HostGap, 2*time.Second, ms) || r.Steps.Pause.BeforeStep != 41 {
+			t.Errorf("tail %+v, pause %+v", r.Tail, r.Steps.Pause)
+		}
+	}
+}
+
 // ranks runs 4 ranks for 100 steps. Rank 0's trace starts some steps late.
 func ranks(skew time.Duration, missed int, plant func(rank int32, step int, p *pass)) (all []testenv.Events) {
 	for rank := range int32(4) {
