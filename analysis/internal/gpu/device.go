@@ -138,8 +138,18 @@ func (d *device) link(w *work, giveUp bool) bool {
 	if w.inGraph && w.op == event.WorkKernel {
 		d.analysis.graphKernels++
 	}
+	if !found && !w.inGraph { // inferred, so it decides the mode but is left out of the counts
+		w.inGraph = d.sharesCall(d.linked)
+	}
 	d.linked++
 	return true
+}
+
+// sharesCall says whether one call queued a kernel and its neighbour, which only a replay does.
+func (d *device) sharesCall(i int) bool {
+	w := &d.batch[i]
+	near := d.batch[max(0, i-1):min(len(d.batch), i+2)]
+	return w.correlation != 0 && count(near, func(other *work) bool { return isKernel(other) && other.correlation == w.correlation }) > 1
 }
 
 func (d *device) endStretch() {

@@ -90,6 +90,17 @@ func TestWarmUpAndLoadingAreLeftOut(t *testing.T) {
 	}
 }
 
+// A profiler that starts while the host is ahead of the device misses the first launches.
+func TestReplayWithoutItsLaunchKeepsItsMode(t *testing.T) {
+	for _, mode := range Modes {
+		e := newEngine(0)
+		e.steps(2, decode(mode))
+		e.events = slices.DeleteFunc(e.events, func(e event.Event) bool { return e.Kind() == event.KindLaunch })
+		e.steps(5, decode(mode))
+		wantModes(t, analyse(t, "kineto", e.events), map[string]int64{mode: 7})
+	}
+}
+
 type cutOffSource struct{ testenv.Source }
 
 func (*cutOffSource) Incomplete() string { return "no end" }
