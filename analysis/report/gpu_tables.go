@@ -163,7 +163,7 @@ func shortName(name string) string {
 		return string(runes)
 	}
 	end := 12
-	if strings.Contains(name, "...") {
+	if strings.Contains(name, "...") || strings.Contains(name, "<") { // so that it stays a valid pattern for a rule
 		end = 0
 	}
 	return strings.TrimRight(string(runes[:nameWidth-3-end]), ".") + "..." + string(runes[len(runes)-end:])

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/moeprobe/moeprobe/analysis/event"
+	"github.com/moeprobe/moeprobe/analysis/internal/family"
 	"github.com/moeprobe/moeprobe/analysis/internal/gpu"
 	"github.com/moeprobe/moeprobe/analysis/recording"
 	"github.com/moeprobe/moeprobe/internal/testenv"
@@ -139,6 +140,21 @@ func TestNamesAreElidedOnce(t *testing.T) {
 	for name, end := range map[string]string{long + "_sm90": "x_sm90", long + "...": "x...", "f<" + long + "...>": "x..."} {
 		if got := shortName(name); len(got) > nameWidth || strings.Count(got, "...") != 1 || !strings.HasSuffix(got, end) {
 			t.Error(got)
+		}
+	}
+}
+
+func TestAnElidedNameServesAsARule(t *testing.T) {
+	builtIn, err := family.Load("")
+	check(t, err)
+	long := strings.Repeat("zebra_", 10)
+	for _, name := range []string{long + "v2", long + long + long, long + "<int,2>", "acme::f<" + long + ",2>"} {
+		shown, path := shortName(builtIn.ByName(name).Display), filepath.Join(t.TempDir(), "rules")
+		check(t, os.WriteFile(path, []byte("sampler "+shown), 0o600))
+		rules, err := family.Load(path)
+		check(t, err)
+		if rules.ByName(name).Family != family.Sampler {
+			t.Errorf("%s does not match %s", shown, name)
 		}
 	}
 }

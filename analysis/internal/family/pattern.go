@@ -115,7 +115,8 @@ func (g glob) matches(in *folded) bool {
 type pattern struct{ function, arguments glob }
 
 func parsePattern(text string) (pattern, error) {
-	function, arguments, _ := strings.Cut(text, "<")
+	// A name copied from the report has dots where a part is left out, and ends in a bracket that a signature lacks.
+	function, arguments, _ := strings.Cut(strings.ReplaceAll(text, "...", "*"), "<")
 	if strings.HasPrefix(function, "_Z") {
 		return pattern{}, fmt.Errorf("pattern %.60q is mangled: write the name as the report shows it", text)
 	}
@@ -124,8 +125,7 @@ func parsePattern(text string) (pattern, error) {
 			return pattern{}, fmt.Errorf("pattern %.60q has a misplaced %q: write part of a function's name, and spaces between patterns", text, c)
 		}
 	}
-	// A name copied from the report ends in a bracket, and perhaps in dots, that a signature lacks.
-	arguments = strings.TrimSuffix(strings.TrimSuffix(arguments, ">"), "...")
+	arguments = strings.TrimSuffix(arguments, ">")
 	p := pattern{parseGlob(function), parseGlob(respell(arguments))}
 	if len(p.function)+len(p.arguments) == 0 {
 		return pattern{}, fmt.Errorf("pattern %.60q would match every kernel", text)
