@@ -44,6 +44,7 @@ func (a *analysis) summarise(run int) *Result {
 	a.summariseKernels(r, opaque)
 	steps.summarise(r)
 	a.warnAbout(r, opaque)
+	a.warnOfUnmetered(r)
 	return r
 }
 

@@ -39,6 +39,7 @@ func (g *gauge) level(divisor float64) *Level {
 type reading struct {
 	time        event.Time
 	millijoules int64
+	window      int
 }
 
 // meter sums the samples of one device that were taken while a window was open.
@@ -49,13 +50,12 @@ type meter struct {
 	throttleSamples                      int64
 	throttled                            [len(throttleReasons)]int64
 
-	curve         []reading
-	thinned       int
-	readings      int64
-	last          reading
-	lastWindow    int
-	used          int64 // in millijoules
-	metered, fell bool
+	curve    []reading
+	thinned  int
+	readings int64
+	last     reading
+	used     int64 // in millijoules
+	fell     bool
 }
 
 func (a *analysis) addSample(e *event.Telemetry) {
@@ -83,22 +83,21 @@ func (a *analysis) addSample(e *event.Telemetry) {
 		}
 	}
 	if e.EnergyMillijoules >= 0 {
-		m.addReading(reading{e.Time, e.EnergyMillijoules}, a.windows.opened)
+		m.addReading(reading{e.Time, e.EnergyMillijoules, a.windows.opened})
 	}
 }
 
-func (m *meter) addReading(r reading, window int) {
-	newWindow := m.readings == 0 || window != m.lastWindow
+func (m *meter) addReading(r reading) {
+	newWindow := m.readings == 0 || r.window != m.last.window
 	if !newWindow {
 		m.used += r.millijoules - m.last.millijoules
-		m.metered = true
 	}
 	m.fell = m.fell || r.millijoules < m.last.millijoules // the driver was loaded anew
 	if newWindow || m.readings%(1<<m.thinned) == 0 {
 		m.curve = append(m.curve, r)
 	}
 	m.readings++
-	m.last, m.lastWindow = r, window
+	m.last = r
 	if len(m.curve) == maxReadings {
 		for i := range maxReadings / 2 {
 			m.curve[i] = m.curve[2*i]
@@ -107,22 +106,22 @@ func (m *meter) addReading(r reading, window int) {
 	}
 }
 
-// joulesAt interpolates the counter.
-func (m *meter) joulesAt(t event.Time) (joules float64, ok bool) {
+// joulesAt interpolates the counter, but never across a time when the window was closed.
+func (m *meter) joulesAt(t event.Time) (joules float64, window int, ok bool) {
 	i, exact := slices.BinarySearchFunc(m.curve, t, func(r reading, t event.Time) int { return cmp.Compare(r.time, t) })
 	if exact {
-		return float64(m.curve[i].millijoules) / 1000, true
+		return float64(m.curve[i].millijoules) / 1000, m.curve[i].window, true
 	}
-	if i == 0 || i == len(m.curve) {
-		return 0, false
+	if i == 0 || i == len(m.curve) || m.curve[i-1].window != m.curve[i].window {
+		return 0, 0, false
 	}
 	before, after := m.curve[i-1], m.curve[i]
 	part := float64(t-before.time) / float64(after.time-before.time)
-	return (float64(before.millijoules) + part*float64(after.millijoules-before.millijoules)) / 1000, true
+	return (float64(before.millijoules) + part*float64(after.millijoules-before.millijoules)) / 1000, after.window, true
 }
 
-// perStep returns the mean energy of the steps that lie between readings. The counter moves
-// only a few times a second, so steps that fill less than two of its periods give no figure.
+// perStep returns the mean energy of the steps that lie between readings of one window. The counter
+// moves only a few times a second, so steps that fill less than two of its periods give no figure.
 func (m *meter) perStep(steps []step) *float64 {
 	if m.fell || len(m.curve) < 2 {
 		return nil
@@ -130,13 +129,13 @@ func (m *meter) perStep(steps []step) *float64 {
 	var joules, n, covered float64
 	for i := range steps {
 		s := &steps[i]
-		before, began := m.joulesAt(s.end.Add(-s.time()))
-		if after, ended := m.joulesAt(s.end); began && ended {
-			joules, n, covered = joules+after-before, n+1, covered+s.time().Seconds()
+		before, first, began := m.joulesAt(s.end.Add(-s.time()))
+		if after, last, ended := m.joulesAt(s.end); began && ended && first == last {
+			joules, n, covered = joules+(after-before), n+1, covered+s.time().Seconds()
 		}
 	}
 	const counterPeriod = 0.1 // seconds
-	if covered < 2*counterPeriod {
+	if covered < 2*counterPeriod || joules <= 0 {
 		return nil
 	}
 	return new(joules / n)
@@ -148,7 +147,7 @@ func (m *meter) summary() *Telemetry {
 		Power: m.power.level(1000), SMClock: m.smClock.level(1), MemoryClock: m.memoryClock.level(1),
 		PCIeSent: m.sent.level(1), PCIeReceived: m.received.level(1),
 	}
-	if m.metered && !m.fell {
+	if m.used > 0 && !m.fell { // no GPU runs on nothing
 		t.Energy = new(float64(m.used) / 1000)
 	}
 	if m.throttleSamples > 0 {
@@ -160,4 +159,17 @@ func (m *meter) summary() *Telemetry {
 		}
 	}
 	return t
+}
+
+func (a *analysis) warnOfUnmetered(r *Result) {
+	unmetered := 0
+	for i := range r.Devices {
+		if r.Devices[i].Telemetry == nil {
+			unmetered++
+		}
+	}
+	if unmetered > 0 && len(a.meters) > 0 {
+		r.warn("telemetry_unmatched", "%d of the %d devices that did work match none of NVML's samples by UUID, "+
+			"so their power and energy are not measured", unmetered, len(r.Devices))
+	}
 }
