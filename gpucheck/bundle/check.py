@@ -102,6 +102,11 @@ def check_moe_layer(folder: Path, mode: str, rounds: int) -> Iterator[Verdict]:
     profiled = json.loads(profile.read_text(errors="replace"), strict=False)
     yield from judge.moe_layer(mode, steps, report(recording), report(set_up), profiled)
     yield judge.overhead(mode, times["plain"], times["traced"], times["profiled"])
+    if mode == "graph":
+        recording = folder / "windows.moe"
+        program = (sys.executable, HERE / "moe_layer.py", "windows", steps, MOEPROBE)
+        run(MOEPROBE, "trace", "--cupti", "--paused", "--force", "-o", recording, "--", *program)
+        yield from judge.two_windows(steps, report(recording), profiled)
 
 
 def verdicts(folder: Path, rounds: int) -> Iterator[Verdict]:

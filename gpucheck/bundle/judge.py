@@ -87,6 +87,17 @@ def moe_layer(mode: str, steps: int, report: Json, set_up: Json, profile: Json) 
     ]
 
 
+def two_windows(steps: int, report: Json, profile: Json) -> list[Verdict]:
+    """Each window has as many replays as the profiler saw, of a graph captured before either."""
+    name, gpu = "PyTorch graph in windows", report.get("gpu") or {}
+    kernels = sum(event.get("cat") == "kernel" for event in profile["traceEvents"])
+    counts = {"windows": 2, "graph_launches": 2 * steps, "kernels": 2 * kernels}
+    return [
+        intact(name, report),
+        *(equal(f"{name}, {count}", gpu.get(count), want) for count, want in counts.items()),
+    ]
+
+
 def overhead(mode: str, plain: list[int], traced: list[int], profiled: list[int]) -> Verdict:
     """Each list has one wall time for each round, and only times of one round are compared."""
 

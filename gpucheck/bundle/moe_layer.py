@@ -2,12 +2,16 @@
 
 Usage: moe_layer.py eager|graph STEPS [PROFILE]. With PROFILE, the PyTorch profiler watches the
 steps and writes its trace there.
+
+Or, under a paused trace: moe_layer.py windows STEPS MOEPROBE. It replays the graph STEPS times in
+each of two windows, and also outside them.
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -52,7 +56,10 @@ def captured(step: Callable[[], Any]) -> Callable[[], Any]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         step()
-    replay: Callable[[], Any] = graph.replay
+
+    def replay(_owner_of_weights: object = step) -> None:  # A graph holds only their addresses.
+        graph.replay()
+
     return replay
 
 
@@ -63,6 +70,16 @@ def time_ns(step: Callable[[], Any], steps: int) -> int:
         step()
     torch.cuda.synchronize()
     return time.perf_counter_ns() - start
+
+
+def replay_in_windows(steps: str, moeprobe: str) -> None:
+    step = make_step("cuda", torch.float16)
+    torch.cuda.synchronize()
+    step = captured(step)
+    for verb in ("start", "stop", "start", "stop"):
+        time_ns(step, int(steps))
+        subprocess.run([moeprobe, "trace", verb], check=True)
+    time_ns(step, int(steps))
 
 
 def main(mode: str, steps: str, profile: str = "") -> None:
@@ -81,4 +98,7 @@ def main(mode: str, steps: str, profile: str = "") -> None:
 
 if __name__ == "__main__":
     with torch.no_grad():
-        main(*sys.argv[1:])
+        if sys.argv[1] == "windows":
+            replay_in_windows(*sys.argv[2:])
+        else:
+            main(*sys.argv[1:])

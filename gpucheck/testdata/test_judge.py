@@ -62,6 +62,16 @@ class MoeLayer(unittest.TestCase):
         self.assertTrue(self.failures("graph", events=0, kernels=10, kernel_ns=50_000))
 
 
+class TwoWindows(unittest.TestCase):
+    def test_each_count_is_exact(self) -> None:
+        right = {"windows": 2, "graph_launches": 6, "kernels": 18}
+        profile = {"traceEvents": [{"cat": "kernel"}] * 9 + [{"ph": "M"}]}
+        self.assertEqual(failures(judge.two_windows(3, report(**right), profile)), [])
+        for count, value in right.items():
+            wrong = report(**{**right, count: value - 1})
+            self.assertEqual(failures(judge.two_windows(3, wrong, profile)), [count])
+
+
 class Overhead(unittest.TestCase):
     def test_graph_replay_may_cost_two_percent(self) -> None:
         plain, profiled = [1000, 2000, 1000], [1500, 3000, 1500]
