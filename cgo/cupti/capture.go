@@ -38,6 +38,7 @@ type Capture struct {
 	arriving    []int // connections whose ring has not come yet
 	workers     []*worker
 	totals      Totals
+	gpus        map[gpuIdentity]bool
 }
 
 // Totals counts what a Capture has seen.
@@ -45,12 +46,13 @@ type Totals struct {
 	Processes int // that loaded the collector
 	Failed    int // of those, how many could not record
 	Devices   int // pairs of a process and a device that did work
+	GPUs      int // distinct devices that ran kernels; complete after Close
 	Kernels   int64
 }
 
 // NewCapture waits for processes of the user uid, or of our own. driverMajor is Driver's result.
 func NewCapture(driverMajor, uid int) (*Capture, error) {
-	c := &Capture{name: "moeprobe-gpu-" + rand.Text(), driverMajor: driverMajor, uid: uid, closedSign: -1, order: 1}
+	c := &Capture{name: "moeprobe-gpu-" + rand.Text(), driverMajor: driverMajor, uid: uid, closedSign: -1, order: 1, gpus: map[gpuIdentity]bool{}}
 	var err error
 	if c.listener, err = bind(c.name, unix.SOCK_SEQPACKET); err == nil {
 		if err = unix.Listen(c.listener, unix.SOMAXCONN); err != nil {
@@ -100,10 +102,18 @@ func (c *Capture) Drain(sink event.Sink) {
 	c.workers = slices.DeleteFunc(c.workers, func(w *worker) bool {
 		gone := w.gone() // before draining, or its last records could be missed
 		if w.drain(sink); gone {
-			w.finish(sink)
+			c.finish(w, sink)
 		}
 		return gone
 	})
+}
+
+func (c *Capture) finish(w *worker, sink event.Sink) {
+	w.finish(sink)
+	for _, device := range w.computing {
+		c.gpus[w.identify(device)] = true
+	}
+	c.totals.GPUs = len(c.gpus)
 }
 
 // SetWindow switches collection on or off, and returns once each process has
@@ -142,7 +152,7 @@ func (c *Capture) removeClosedSign() {
 func (c *Capture) Close(sink event.Sink) {
 	c.Drain(sink)
 	for _, w := range c.workers {
-		w.finish(sink)
+		c.finish(w, sink)
 	}
 	for _, socket := range append(c.arriving, c.listener) {
 		_ = unix.Close(socket)

@@ -2,6 +2,7 @@ package cupti
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -142,6 +143,8 @@ var behaviours = map[string]func(*testing.T, rig){
 	"a full buffer drops and counts": fullBufferDropsAndCounts,
 	"bad records are counted":        badRecordsAreCounted,
 	"failures spare the program":     failuresSpareTheProgram,
+	"closing waits for running work": closingWaitsForRunningWork,
+	"bad flushes are told":           badFlushesAreTold,
 	"windows repeat":                 windowsRepeat,
 	"names outnumber their slots":    namesOutnumberTheirSlots,
 }
@@ -339,7 +342,8 @@ func badRecordsAreCounted(t *testing.T, r rig) {
 	))
 	want(t, "kernels", names(events), []string{"before", "after"})
 	want(t, "losses", lost(events), map[string]int64{
-		"11 no valid time": 3, "12 no valid time": 1, "11 CUPTI ran out of buffers": 11, "11 CUPTI left the record incomplete": 1,
+		"11 no valid time": 3, "12 no valid time": 1, "11 CUPTI ran out of buffers": 11,
+		"11 at least that many: an incomplete record hides the rest of CUPTI's buffer": 1,
 	})
 }
 
@@ -388,6 +392,38 @@ func windowsRepeat(t *testing.T, r rig) {
 	want(t, "kernels", names(events), []string{"first", "second"})
 	want(t, "notices after a kill that lost nothing", codes(events), nil)
 	want(t, "launches", len(testenv.Only[*event.Launch](events)), 2)
+}
+
+func withhold(d time.Duration) activity {
+	return activity{Action: fakecuda.Withhold, Duration: int64(d)}
+}
+
+func closingWaitsForRunningWork(t *testing.T, r rig) {
+	for runs, wanted := range map[time.Duration]string{500 * time.Millisecond: "k", time.Hour: "gpu_tail_missing"} {
+		var events testenv.Events
+		wait, during := pause(t)
+		p := r.prepare(t, fakecuda.Script(t, "init", withhold(runs), kernel("k"), wait, "kill")).start(t)
+		during(func() { _ = p.SetWindow(false, &events) })
+		p.finish(t, &events, -1)
+		want(t, fmt.Sprint("after work of ", runs), append(names(events), codes(events)...), []string{wanted})
+	}
+}
+
+func badFlushesAreTold(t *testing.T, r rig) {
+	script := fakecuda.Script(t, "init", kernel("k"), "sleep 500")
+	want(t, "a flush that hangs at exit", codes(r.run(t, script, "STANDIN_QUIRKS=hang")), []string{"gpu_tail_missing"})
+	want(t, "flushes that fail", codes(r.run(t, script, "STANDIN_QUIRKS=fail")), []string{"cupti_partial"})
+	script = fakecuda.Script(t, "init", activity{Action: fakecuda.TakeOver}, kernel("k"))
+	want(t, "a later client", codes(r.run(t, script)), []string{"cupti_conflict"})
+}
+
+func TestCountsDistinctGPUsThatRanKernels(t *testing.T) {
+	r := newRig(t, fakecuda.Toolkits(t)[0])
+	// Device 0 has the same UUID in both processes, and the others have none.
+	other := fakecuda.Script(t, "init", kernel("k"), activity{Action: fakecuda.Copy, Start: 1, Device: 2})
+	p := r.prepare(t, fakecuda.Script(t, "run "+r.Program+" "+other, "init", kernel("k"), activity{Start: 1, Device: 1})).start(t)
+	p.finish(t, new(counter), 0)
+	want(t, "totals", p.Totals(), Totals{Processes: 2, Devices: 4, GPUs: 2, Kernels: 3})
 }
 
 func namesOutnumberTheirSlots(t *testing.T, r rig) {
@@ -449,6 +485,21 @@ func TestChoosesTheProgramsOwnCUPTI(t *testing.T) {
 			want(t, "CUPTI", filepath.Clean(chosen), wanted)
 		})
 	}
+}
+
+func TestAVenvThatIsNotActivatedComesBeforeTheLoadersPath(t *testing.T) {
+	r, venv := newRig(t, fakecuda.Toolkits(t)[0]), t.TempDir()
+	python := filepath.Join(venv, "bin/python")
+	own := filepath.Join(venv, "lib/python3.12/site-packages/nvidia/cuda_cupti/lib", filepath.Base(r.CUPTI))
+	if err := errors.Join(
+		os.MkdirAll(filepath.Dir(python), 0o755), os.Symlink(r.Program, python), os.WriteFile(filepath.Join(venv, "pyvenv.cfg"), nil, 0o644),
+		os.MkdirAll(filepath.Dir(own), 0o755), os.WriteFile(own, must(os.ReadFile(r.CUPTI)), 0o755),
+	); err != nil {
+		t.Fatal(err)
+	}
+	r.Program = python
+	_, chosen, _ := strings.Cut(testenv.Only[*event.Worker](r.run(t, fakecuda.Script(t, "init")))[0].Collector, " from ")
+	want(t, "CUPTI", filepath.Clean(chosen), own)
 }
 
 // With no driver, the real library loads and then refuses.

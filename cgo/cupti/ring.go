@@ -84,11 +84,14 @@ func (r *ring) obeyed(order uint64) bool { return load(&r.shared.obeyed) == orde
 
 func (r *ring) ended() bool { return load(&r.shared.state) == C.RING_ENDED }
 
-// resting says that the process has flushed and records nothing more.
+// resting says that the process has handed over all, and records nothing more.
 func (r *ring) resting() bool {
 	order := load(&r.shared.order)
-	return r.ended() || order&1 == 0 && r.obeyed(order)
+	return r.ended() || order&1 == 0 && r.obeyed(order) && !r.withheld()
 }
+
+// withheld says that CUPTI kept a buffer at the latest flush.
+func (r *ring) withheld() bool { return load(&r.shared.outstanding) != 0 }
 
 func (r *ring) lost(cause int) int64 { return int64(load(&r.shared.lost[cause])) }
 

@@ -21,26 +21,43 @@ var losses = [C.LOSS_CAUSES]event.Loss{
 	C.LOSS_IN_CUPTI:       {Of: event.KindWork, Reason: "CUPTI ran out of buffers"},
 	C.LOSS_UNTIMED:        {Of: event.KindWork, Reason: "no valid time"},
 	C.LOSS_UNTIMED_LAUNCH: {Of: event.KindLaunch, Reason: "no valid time"},
-	C.LOSS_INCOMPLETE:     {Of: event.KindWork, Reason: "CUPTI left the record incomplete"},
+	C.LOSS_INCOMPLETE:     {Of: event.KindWork, Reason: "at least that many: an incomplete record hides the rest of CUPTI's buffer"},
+}
+
+const maxDevices = 256
+
+// gpuIdentity is a UUID, or else a process and its own number for the device.
+type gpuIdentity struct {
+	uuid            string
+	process, device int32
 }
 
 // worker turns the records of one process into events.
 type worker struct {
-	process  int32
-	ring     *ring
-	totals   *Totals
-	names    []string
-	reported [len(losses)]int64
-	devices  []int32
-	told     map[string]bool
-	failed   bool
-	work     event.Work
-	launches launches
-	ranges   ranges
+	process   int32
+	ring      *ring
+	totals    *Totals
+	names     []string
+	reported  [len(losses)]int64
+	devices   []int32
+	computing []int32 // the devices that ran kernels
+	uuids     map[int32]string
+	told      map[string]bool
+	failed    bool
+	work      event.Work
+	launches  launches
+	ranges    ranges
 }
 
 func newWorker(process int32, r *ring, totals *Totals) *worker {
-	return &worker{process: process, ring: r, totals: totals, names: make([]string, C.RING_NAME_SLOTS), told: map[string]bool{}}
+	return &worker{process: process, ring: r, totals: totals, names: make([]string, C.RING_NAME_SLOTS), told: map[string]bool{}, uuids: map[int32]string{}}
+}
+
+func (w *worker) identify(device int32) gpuIdentity {
+	if id := w.uuids[device]; id != "" {
+		return gpuIdentity{uuid: id}
+	}
+	return gpuIdentity{process: w.process, device: device}
 }
 
 func (w *worker) gone() bool {
@@ -68,8 +85,8 @@ func (w *worker) finish(sink event.Sink) {
 	switch {
 	case w.ring.corrupt:
 		w.notice(sink, "gpu_tail_missing", "overwrote the collector's buffer, so its later activity is missing")
-	case !w.ring.resting() && len(w.devices) > 0:
-		w.notice(sink, "gpu_tail_missing", "was killed or left through _exit, so any GPU activity of its last moments is missing")
+	case !w.ring.resting() && (len(w.devices) > 0 || w.ring.withheld()):
+		w.notice(sink, "gpu_tail_missing", "was killed, left through _exit or hung in CUPTI, so any GPU activity of its last moments is missing")
 	}
 	w.ring.close()
 }
@@ -97,6 +114,9 @@ func (w *worker) accept(kind uint32, record []byte, sink event.Sink) {
 		}
 	case C.RECORD_DEVICE:
 		if r := as[C.struct_record_device](record); r != nil {
+			if len(w.uuids) < maxDevices {
+				w.uuids[int32(r.device)] = uuid(r.uuid)
+			}
 			sink.Add(&event.Device{Header: w.now(), Device: int32(r.device), Name: textAfter(r, record), UUID: uuid(r.uuid)})
 		}
 	case C.RECORD_WORKER:
@@ -126,8 +146,10 @@ func (w *worker) acceptWork(r *C.struct_record_work, sink event.Sink) {
 	}
 	if w.work.Op == event.WorkKernel {
 		w.totals.Kernels++
+		if !slices.Contains(w.computing, w.work.Device) && len(w.computing) < maxDevices {
+			w.computing = append(w.computing, w.work.Device)
+		}
 	}
-	const maxDevices = 256
 	if !slices.Contains(w.devices, w.work.Device) && len(w.devices) < maxDevices {
 		w.devices = append(w.devices, w.work.Device)
 		w.totals.Devices++
@@ -154,6 +176,9 @@ func (w *worker) explain(problem C.uint32_t, details string, sink event.Sink) {
 	case C.PROBLEM_CONFLICT:
 		w.fail(sink, "cupti_conflict", "was not recorded, since another tool uses CUPTI in it: %s "+
 			"(run it without Nsight, cuda-gdb or the PyTorch profiler)", details)
+	case C.PROBLEM_TAKEN_OVER:
+		w.fail(sink, "cupti_conflict", "is recorded only in part, since another tool seems to have taken over CUPTI in it: %s "+
+			"(do not start the PyTorch profiler during a trace)", details)
 	case C.PROBLEM_FAILED:
 		w.fail(sink, "cupti_failed", "could not be recorded: %s (a CUPTI older than the GPU or newer than the driver does this; "+
 			"name another in MOEPROBE_CUPTI)", details)

@@ -100,6 +100,34 @@ func TestADriverThatDoesNotStartIsNamed(t *testing.T) {
 	}, "-DBROKEN")
 }
 
+func TestADriverThatHangsAtTheStartIsGivenUp(t *testing.T) {
+	withDriver(t, func() {
+		if _, err := openWithin(100 * time.Millisecond); err == nil || !strings.Contains(err.Error(), "did not start within") {
+			t.Error(err)
+		}
+	}, "-DSLOW")
+}
+
+func TestAPausedSamplerTakesNoSamples(t *testing.T) {
+	withDriver(t, func() {
+		s, err := open(nvml.New(), time.Millisecond, maxPending)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var paused, resumed testenv.Events
+		s.SetPaused(true)
+		_ = s.Drain(new(testenv.Events))
+		time.Sleep(300 * time.Millisecond)
+		_ = s.Drain(&paused)
+		s.SetPaused(false)
+		_ = s.Close(&resumed)
+		// Each of two devices may have had a sample under way.
+		if len(paused) > 2 || len(resumed) < 2 {
+			t.Errorf("%d samples in the pause, and %d after it", len(paused), len(resumed))
+		}
+	})
+}
+
 func TestAStuckDeviceHoldsUpNeitherTheOthersNorClose(t *testing.T) {
 	withDriver(t, func() {
 		if notices := testenv.Only[*event.Notice](sampleUntil(t, hasPCIe)); len(notices) != 1 || notices[0].Code != "telemetry_stuck" {

@@ -28,6 +28,8 @@ const (
 	maxPending     = 4096
 	// A call may never return on a device that has fallen off the bus.
 	closePatience = 2 * time.Second
+	// Without persistence mode, the driver takes seconds to start each device.
+	openPatience = 30 * time.Second
 )
 
 // Sampler reads each device in a goroutine of its own, since NVML's calls block.
@@ -35,12 +37,36 @@ type Sampler struct {
 	library nvml.Interface
 	pending chan event.Telemetry
 	dropped atomic.Int64
+	paused  atomic.Bool
 	stop    chan struct{}
 	running sync.WaitGroup
 }
 
-// Open starts to sample. It fails without a driver or a device.
-func Open() (*Sampler, error) { return open(nvml.New(), period, maxPending) }
+// Open starts to sample. It fails without a driver that answers, or a device.
+func Open() (*Sampler, error) { return openWithin(openPatience) }
+
+func openWithin(patience time.Duration) (*Sampler, error) {
+	var s *Sampler
+	opened, abandoned := make(chan error), make(chan struct{})
+	go func() {
+		var err error
+		s, err = open(nvml.New(), period, maxPending)
+		select {
+		case opened <- err:
+		case <-abandoned:
+			if err == nil {
+				close(s.stop)
+			}
+		}
+	}()
+	select {
+	case err := <-opened:
+		return s, err
+	case <-time.After(patience):
+		close(abandoned)
+		return nil, fmt.Errorf("NVML did not start within %v (check nvidia-smi and dmesg)", patience)
+	}
+}
 
 func open(library nvml.Interface, period time.Duration, capacity int) (*Sampler, error) {
 	switch result := library.Init(); result {
@@ -67,19 +93,25 @@ func (s *Sampler) watch(d device, period time.Duration) {
 	defer ticker.Stop()
 	for n := 0; ; n++ {
 		// The first and last samples bracket the run's energy, so neither waits for PCIe.
-		s.keep(d.sample(n%samplesPerPCIe == 1))
+		s.take(d, n%samplesPerPCIe == 1)
 		select {
 		case <-ticker.C:
 		case <-s.stop:
-			s.keep(d.sample(false))
+			s.take(d, false)
 			return
 		}
 	}
 }
 
-func (s *Sampler) keep(sample event.Telemetry) {
+// SetPaused leaves the driver alone, or resumes sampling.
+func (s *Sampler) SetPaused(paused bool) { s.paused.Store(paused) }
+
+func (s *Sampler) take(d device, withPCIe bool) {
+	if s.paused.Load() {
+		return
+	}
 	select {
-	case s.pending <- sample:
+	case s.pending <- d.sample(withPCIe):
 	default:
 		s.dropped.Add(1)
 	}

@@ -1,6 +1,7 @@
 // A stand-in for libnvidia-ml.so.1 with three devices: 0 reports everything, 1 is withheld from
 // this user, and 2 supports only its memory. With -DOLD it lacks the newer functions, with
-// -DBROKEN it does not start, and with -DSTUCK a call never returns.
+// -DBROKEN it does not start, with -DSLOW it takes a minute to, and with -DSTUCK a call never
+// returns.
 #include <stdint.h>
 #include <stdio.h>
 #include <time.h>
@@ -11,6 +12,10 @@ enum { SUCCESS = 0, NOT_SUPPORTED = 3, NO_PERMISSION = 4, DRIVER_NOT_LOADED = 9 
 #define ANSWER(place, value) (*device == 0 ? ((place) = (value), SUCCESS) : NOT_SUPPORTED)
 
 int nvmlInit_v2(void) {
+#ifdef SLOW
+    for (time_t began = time(NULL); time(NULL) < began + 60;)
+        sleep(1);
+#endif
 #ifdef BROKEN
     return DRIVER_NOT_LOADED;
 #else

@@ -17,13 +17,18 @@
 #include "records.h"
 #include "writer.h"
 
-enum { TICK_NS = 10000000, TICKS_PER_FLUSH = 10, EXIT_PATIENCE_S = 2 };
+enum { TICK_MS = 10, TICKS_PER_FLUSH = 10, CLOSE_PATIENCE_MS = 1000, EXIT_PATIENCE_MS = 3000 };
 
 static bool converts_clock;
+static uint64_t buffers_returned;
 
-// Held for each call that switches or flushes CUPTI. It guards the two below.
-static pthread_mutex_t steering = PTHREAD_MUTEX_INITIALIZER;
-static bool running, window_open;
+// Once the steering thread runs, it alone switches and flushes CUPTI.
+static enum phase { UNSTARTED, RUNNING, STOPPING, STOPPED } phase;
+static bool window_open;
+
+static enum phase current_phase(void) {
+    return __atomic_load_n(&phase, __ATOMIC_ACQUIRE);
+}
 
 static uint64_t read_clock(clockid_t clock) {
     struct timespec now;
@@ -33,6 +38,14 @@ static uint64_t read_clock(clockid_t clock) {
 
 static uint64_t monotonic(void) {
     return read_clock(CLOCK_MONOTONIC);
+}
+
+static uint64_t now_ms(void) {
+    return monotonic() / 1000000;
+}
+
+static void sleep_ms(long count) {
+    nanosleep(&(struct timespec){.tv_nsec = count * 1000000}, NULL);
 }
 
 // From CUPTI's own clock. It is measured anew only after the wall clock was
@@ -68,6 +81,7 @@ static void on_buffer_return(void *context, uint32_t stream, uint8_t *buffer, si
     if (buffer && filled && ring_is_ours())
         records_hand_over(buffer, filled, clock_offset());
     pool_give_back(buffer);
+    __atomic_fetch_add(&buffers_returned, 1, __ATOMIC_RELAXED);
     errno = saved_errno;
 }
 
@@ -107,31 +121,53 @@ static bool switch_window(bool open) {
     return switched;
 }
 
-static void flush(uint32_t flags) {
+static bool flush(uint32_t flags) {
+    static bool failed_before;
+    int result = cupti.ActivityFlushAll(flags);
+    if (current_phase() == STOPPED) // the exit went on without us, and CUPTI may be gone
+        return false;
+    failed_before = failed_before || !check(result, PROBLEM_PARTIAL, "flushing");
     size_t dropped = 0;
-    cupti.ActivityFlushAll(flags);
     if (cupti.ActivityGetNumDroppedRecords(NULL, 0, &dropped) == ABI_SUCCESS)
         ring_count_loss(LOSS_IN_CUPTI, dropped);
+    __atomic_store_n(&ring->outstanding, __builtin_popcountll(pool_lent()), __ATOMIC_RELEASE);
+    return result == ABI_SUCCESS;
+}
+
+// CUPTI withholds a whole buffer while any work in it has yet to finish.
+static void flush_until_all_is_back(void) {
+    uint64_t limit = now_ms() + CLOSE_PATIENCE_MS;
+    while (current_phase() == RUNNING && flush(0) && pool_lent() && now_ms() < limit)
+        sleep_ms(TICK_MS);
+}
+
+// A forced flush withholds nothing, so records that stay away went to another client's callback.
+static void flush_for_good(void) {
+    uint64_t returned = __atomic_load_n(&buffers_returned, __ATOMIC_RELAXED), lent = pool_lent();
+    if (flush(ABI_FLUSH_FORCED) &&
+        returned == __atomic_load_n(&buffers_returned, __ATOMIC_RELAXED) && pool_any_written(lent))
+        ring_report(PROBLEM_TAKEN_OVER, "a buffer of records never came back");
+    __atomic_store_n(&ring->state, RING_ENDED, __ATOMIC_RELEASE);
 }
 
 // CUPTI's own timer delivers only full buffers, and a killed process would lose the rest.
 static void *steer(void *unused) {
     uint64_t obeyed = 0;
-    for (unsigned tick = 1;; tick++) {
-        nanosleep(&(struct timespec){.tv_nsec = TICK_NS}, NULL);
+    for (unsigned tick = 1; sleep_ms(TICK_MS), current_phase() < STOPPING; tick++) {
         uint64_t order = __atomic_load_n(&ring->order, __ATOMIC_ACQUIRE);
-        pthread_mutex_lock(&steering);
-        if (!running) {
-            pthread_mutex_unlock(&steering);
-            return unused;
-        }
         if (order != obeyed)
             switch_window(order & 1);
-        if (order != obeyed || tick % TICKS_PER_FLUSH == 0)
+        if (order != obeyed && !window_open)
+            flush_until_all_is_back();
+        else if ((order != obeyed || tick % TICKS_PER_FLUSH == 0) && current_phase() == RUNNING)
             flush(0);
-        pthread_mutex_unlock(&steering);
-        __atomic_store_n(&ring->obeyed, obeyed = order, __ATOMIC_RELEASE);
+        if (current_phase() == RUNNING) // or else it may not have flushed
+            __atomic_store_n(&ring->obeyed, obeyed = order, __ATOMIC_RELEASE);
     }
+    if (current_phase() == STOPPING)
+        flush_for_good();
+    __atomic_store_n(&phase, STOPPED, __ATOMIC_RELEASE);
+    return unused;
 }
 
 static bool start_steering(void) {
@@ -148,6 +184,7 @@ static bool start_steering(void) {
     }
     pthread_setname_np(thread, "moeprobe-flush");
     pthread_detach(thread);
+    __atomic_store_n(&phase, RUNNING, __ATOMIC_RELEASE);
     return true;
 }
 
@@ -202,15 +239,13 @@ static bool start(int driver_major, bool open) {
     void *subscriber = NULL;
     if (!check(cupti.Subscribe(&subscriber, on_callback, NULL), PROBLEM_FAILED, "subscribing"))
         return false;
-    pthread_mutex_lock(&steering);
+    bool started = false;
     if (configure(loaded->text)) {
         check(cupti.ActivityEnable(ABI_KIND_DEVICE), PROBLEM_PARTIAL, "listing devices");
-        running = switch_window(open) && start_steering();
+        started = switch_window(open) && start_steering();
     }
-    bool started = running;
     if (!started)
         switch_window(false);
-    pthread_mutex_unlock(&steering);
     if (started)
         atexit(moeprobe_collector_stop);
     else if (cupti.Unsubscribe)
@@ -233,17 +268,17 @@ int moeprobe_collector_start(const char *settings) {
     return started;
 }
 
+// A flush that hangs in the driver must not keep the program from exiting, so this only waits.
 void moeprobe_collector_stop(void) {
-    struct timespec limit = {.tv_sec = time(NULL) + EXIT_PATIENCE_S + 1};
-    // A flush that hangs in the driver must not keep the program from exiting.
-    if (!ring_is_ours() || pthread_mutex_timedlock(&steering, &limit) != 0)
+    if (!ring_is_ours() || current_phase() == UNSTARTED)
         return;
-    if (running) {
-        running = false;
-        flush(ABI_FLUSH_FORCED);
-        __atomic_store_n(&ring->state, RING_ENDED, __ATOMIC_RELEASE);
-    }
-    pthread_mutex_unlock(&steering);
+    enum phase expected = RUNNING;
+    __atomic_compare_exchange_n(&phase, &expected, STOPPING, false, __ATOMIC_ACQ_REL,
+                                __ATOMIC_ACQUIRE);
+    uint64_t limit = now_ms() + EXIT_PATIENCE_MS;
+    while (current_phase() != STOPPED && now_ms() < limit)
+        sleep_ms(1);
+    __atomic_store_n(&phase, STOPPED, __ATOMIC_RELEASE);
 }
 
 // The driver calls this when the process initialises CUDA. It always hears of

@@ -8,5 +8,6 @@
 // RING_VARIABLE. Returns 1 on success; moeprobe is told the cause of a failure.
 COLLECTOR_EXPORT int moeprobe_collector_start(const char *settings);
 
-// Hands over all that remains and stops. It does not wait for the GPU, and also runs at exit.
+// Hands over all that remains and stops. It does not wait for the GPU, nor for more than three
+// seconds, and also runs at exit.
 COLLECTOR_EXPORT void moeprobe_collector_stop(void);

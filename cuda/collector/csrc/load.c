@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #define COUNT(list) (sizeof(list) / sizeof *(list))
@@ -86,9 +87,8 @@ static const char *const from_library[] = {
     "../extras/CUPTI/lib64",       // from a toolkit's lib64
     "../../../extras/CUPTI/lib64", // from its targets/ARCH/lib
 };
-static const char *const from_root[] = {
-    "lib/python3*/*-packages/nvidia/*/lib", "lib", "lib64", "extras/CUPTI/lib64", "targets/*/lib",
-};
+static const char *const from_python[] = {"lib/python3*/*-packages/nvidia/*/lib"};
+static const char *const from_root[] = {"lib", "lib64", "extras/CUPTI/lib64", "targets/*/lib"};
 
 static bool try_below(const char *folder, const char *const *places, size_t count, int major) {
     char pattern[2 * PATH_MAX + 128];
@@ -109,17 +109,35 @@ static bool try_below(const char *folder, const char *const *places, size_t coun
     return loaded.library != NULL;
 }
 
+// A venv's Python is a link to the system's, so only the name that was executed leads to the venv.
+static const char *find_venv(char root[PATH_MAX]) {
+    const char *executed = (const char *)getauxval(AT_EXECFN);
+    const char *slash = executed ? strrchr(executed, '/') : NULL;
+    if (!slash ||
+        snprintf(root, PATH_MAX, "%.*s/../pyvenv.cfg", (int)(slash - executed), executed) >=
+            PATH_MAX ||
+        access(root, F_OK) != 0)
+        return NULL;
+    *strrchr(root, '/') = '\0';
+    return root;
+}
+
 static bool try_major(int major) {
     for (size_t i = 0; i < seen.neighbour_count; i++)
         if (try_below(seen.neighbours[i], from_library, COUNT(from_library), major))
             return true;
-    char name[32], program_root[PATH_MAX] = "", toolkit[32];
-    snprintf(name, sizeof name, "libcupti.so.%d", major);
-    if (try_library(name))
-        return true;
+    char name[32], venv[PATH_MAX], program_root[PATH_MAX] = "", toolkit[32];
     if (readlink("/proc/self/exe", program_root, sizeof program_root - 4) > 0 &&
         strrchr(program_root, '/'))
         strcpy(strrchr(program_root, '/'), "/..");
+    const char *pythons[] = {find_venv(venv), getenv("VIRTUAL_ENV"), program_root,
+                             getenv("CONDA_PREFIX")};
+    for (size_t i = 0; i < COUNT(pythons); i++)
+        if (try_below(pythons[i], from_python, COUNT(from_python), major))
+            return true;
+    snprintf(name, sizeof name, "libcupti.so.%d", major);
+    if (try_library(name))
+        return true;
     snprintf(toolkit, sizeof toolkit, "/usr/local/cuda-%d", major);
     const char *roots[] = {getenv("VIRTUAL_ENV"),
                            program_root,
@@ -131,7 +149,8 @@ static bool try_major(int major) {
                            "/opt/cuda",
                            "/usr/local"};
     for (size_t i = 0; i < COUNT(roots); i++)
-        if (try_below(roots[i], from_root, COUNT(from_root), major))
+        if (try_below(roots[i], from_python, COUNT(from_python), major) ||
+            try_below(roots[i], from_root, COUNT(from_root), major))
             return true;
     return false;
 }

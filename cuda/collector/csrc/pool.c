@@ -34,3 +34,16 @@ void pool_give_back(uint8_t *buffer) {
     memset(buffer, 0, POOL_BUFFER_BYTES);
     __atomic_fetch_or(&unused, 1ULL << index, __ATOMIC_RELEASE);
 }
+
+uint64_t pool_lent(void) {
+    return ~__atomic_load_n(&unused, __ATOMIC_ACQUIRE);
+}
+
+bool pool_any_written(uint64_t lent) {
+    for (; lent; lent &= lent - 1) {
+        void *kind = buffers + (size_t)__builtin_ctzll(lent) * POOL_BUFFER_BYTES;
+        if (__atomic_load_n((uint32_t *)kind, __ATOMIC_RELAXED))
+            return true;
+    }
+    return false;
+}

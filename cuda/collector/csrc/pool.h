@@ -14,3 +14,9 @@ uint8_t *pool_take(void);
 
 // Ignores a buffer that another CUPTI client had handed out.
 void pool_give_back(uint8_t *buffer);
+
+// A bit for each buffer that has been taken and not given back.
+uint64_t pool_lent(void);
+
+// Says whether any of those buffers begins with a record.
+bool pool_any_written(uint64_t lent);

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 // Changes with any layout below, so that a stale library is told apart.
-#define RING_MAGIC 0x31555047454f4dULL
+#define RING_MAGIC 0x32555047454f4dULL
 // Its value is "MAJOR:NAME": the newest CUDA that the driver runs, and an abstract socket.
 #define RING_VARIABLE "MOEPROBE_COLLECTOR"
 // A datagram socket of that name and this suffix exists while the window is
@@ -40,7 +40,8 @@ struct ring {
     // The process copies it to `obeyed` once it has switched and flushed.
     uint64_t order;
     uint64_t obeyed;
-    uint64_t lost[12];
+    uint64_t outstanding; // buffers that CUPTI still held after the latest flush
+    uint64_t lost[11];
     uint64_t head;
     uint64_t head_line[15]; // keeps `tail` on another cache line
     uint64_t tail;
@@ -122,6 +123,7 @@ enum problem {
     PROBLEM_FAILED,
     PROBLEM_PARTIAL,
     PROBLEM_NEWER_CUPTI,
+    PROBLEM_TAKEN_OVER,
 };
 
 // Followed by details.

@@ -80,10 +80,16 @@ func (c *Collector) Drain(sink event.Sink) error {
 	return nil
 }
 
-// SetWindow switches CUPTI on or off, and returns once the engine has handed
+// SetWindow switches CUPTI and NVML on or off, and returns once the engine has handed
 // over what was complete. So it also serves to flush before a signal.
 func (c *Collector) SetWindow(open bool, sink event.Sink) error {
 	c.windowed = c.windowed || !open
+	if c.sampler != nil {
+		if open {
+			c.sampler.SetPaused(false)
+		}
+		defer c.sampler.SetPaused(!open) // the window lasts until the engine has flushed
+	}
 	return c.capture.SetWindow(open, sink)
 }
 
@@ -114,8 +120,8 @@ func (c *Collector) explain(seen cupti.Totals) {
 		c.note("gpu_idle", "the command initialised CUDA, but ran nothing on a GPU while a window was open (check --delay, --duration and trace start)")
 	case seen.Devices == 0:
 		c.note("gpu_idle", "the command initialised CUDA, but ran nothing on a GPU (%s)", workers)
-	case seen.Devices < c.wantedGPUs:
-		c.note("workers_missing", "the command asks for %d GPUs, but work was recorded on %d (others may be on other hosts; %s)", c.wantedGPUs, seen.Devices, workers)
+	case c.wantedGPUs > 1 && seen.GPUs < c.wantedGPUs:
+		c.note("workers_missing", "the command asks for %d GPUs, but kernels were recorded on %d (others may be on other hosts; %s)", c.wantedGPUs, seen.GPUs, workers)
 	}
 }
 

@@ -6,23 +6,26 @@ import (
 	"strings"
 )
 
-// sizeFlags are those of vLLM, SGLang, TensorRT-LLM and torchrun that each need as many GPUs as they say.
-var sizeFlags = []string{
-	"--tensor-parallel-size", "-tp", "--tp", "--tp-size", "--pipeline-parallel-size", "-pp", "--pp-size",
-	"--data-parallel-size", "-dp", "--dp", "--dp-size", "--nproc-per-node",
+// wantedGPUs returns how many GPUs a command of vLLM, SGLang, TensorRT-LLM or torchrun asks for at
+// least. Pipeline stages always multiply, but SGLang's data-parallel ranks may share the tensor-parallel ones.
+func wantedGPUs(argv []string) int {
+	tensor := size(argv, "--tensor-parallel-size", "-tp", "--tp", "--tp-size")
+	data := size(argv, "--data-parallel-size", "-dp", "--dp", "--dp-size")
+	stages := size(argv, "--pipeline-parallel-size", "-pp", "--pp-size")
+	return max(max(tensor, data)*stages, size(argv, "--nproc-per-node"))
 }
 
-// wantedGPUs returns how many GPUs a command asks for at least, or 0. Engines
-// differ on whether the sizes multiply, so it takes the largest.
-func wantedGPUs(argv []string) (most int) {
+// size returns the last value of any of the flags, or 1.
+func size(argv []string, flags ...string) int {
+	found := 1
 	for i, argument := range argv {
 		flag, value, attached := strings.Cut(argument, "=")
 		if !attached && i+1 < len(argv) {
 			value = argv[i+1]
 		}
-		if n, err := strconv.Atoi(value); err == nil && slices.Contains(sizeFlags, strings.ReplaceAll(flag, "_", "-")) {
-			most = max(most, n)
+		if n, err := strconv.ParseInt(value, 10, 16); err == nil && slices.Contains(flags, strings.ReplaceAll(flag, "_", "-")) {
+			found = max(1, int(n))
 		}
 	}
-	return most
+	return found
 }

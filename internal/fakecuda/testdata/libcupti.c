@@ -3,7 +3,8 @@
 // It aborts where the collector breaks one of CUPTI's rules.
 //
 // STANDIN_QUIRKS may hold: taken (another subscriber), wall (no timestamp
-// callback), whole (single API calls cannot be selected), refuse (no kernels).
+// callback), whole (single API calls cannot be selected), refuse (no kernels),
+// hang (a forced flush never returns), fail (each flush gives an error).
 #define _GNU_SOURCE
 #include <assert.h>
 #include <dlfcn.h>
@@ -12,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "newest.h"
 #include "standin.h"
@@ -26,10 +28,10 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CUpti_BuffersCallbackRequestFunc request;
 static CUpti_BuffersCallbackCompleteFunc complete;
 static CUpti_TimestampCallbackFunc own_clock;
-static bool subscribed, nvtx, enabled[CUPTI_ACTIVITY_KIND_COUNT], selected[2][4096];
+static bool subscribed, taken_over, nvtx, enabled[CUPTI_ACTIVITY_KIND_COUNT], selected[2][4096];
 static uint8_t *buffer;
 static size_t capacity, filled, dropped;
-static uint64_t origin;
+static uint64_t origin, withheld_until;
 
 static bool quirk(const char *name) {
     const char *quirks = getenv("STANDIN_QUIRKS");
@@ -53,7 +55,7 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t *from, size_t size, CUpti_Activit
 }
 
 static void deliver(void) {
-    if (buffer)
+    if (buffer && !taken_over)
         complete(NULL, 0, buffer, capacity, filled);
     buffer = NULL;
     capacity = filled = 0;
@@ -132,6 +134,12 @@ static void observe(const struct activity *a) {
     case DROPPED:
         dropped += a->bytes;
         break;
+    case WITHHOLD:
+        withheld_until = own_clock() + a->duration;
+        break;
+    case TAKE_OVER:
+        taken_over = true;
+        break;
     }
     pthread_mutex_unlock(&lock);
 }
@@ -202,11 +210,14 @@ CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId id, uint8_t enable) {
 }
 
 CUptiResult cuptiActivityFlushAll(uint32_t flags) {
-    (void)flags;
+    bool forced = flags & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
+    while (forced && quirk("hang"))
+        pause();
     pthread_mutex_lock(&lock);
-    deliver();
+    if (forced || !withheld_until || own_clock() >= withheld_until)
+        deliver();
     pthread_mutex_unlock(&lock);
-    return CUPTI_SUCCESS;
+    return quirk("fail") ? CUPTI_ERROR_NOT_INITIALIZED : CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *count) {

@@ -14,7 +14,9 @@ enum action {
     RANGE_END,
     FOREIGN,
     BROKEN,
-    DROPPED
+    DROPPED,
+    WITHHOLD,
+    TAKE_OVER
 };
 
 // Times count from the loading of CUPTI. A start of -1 means no timing.
