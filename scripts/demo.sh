@@ -31,6 +31,9 @@ else
     under="with --mem max, because no memory limit can be set here (\`$moeprobe doctor\` says how to get one)"
 fi
 
+# What was just installed would otherwise be written out during the first run.
+sync --file-system .tools
+
 echo "Running $ran $under" >&2
 "$moeprobe" offload --mem "$limits" -m "$model" "${engine[@]}" --quiet --force -o demo.moe
 echo

@@ -30,7 +30,7 @@ const (
 	// noiseBytes is what an engine may well read of its own libraries.
 	noiseBytes = 32 << 20
 	// minScansPerPass keeps sampled hit rates within a few points of the eBPF probe's.
-	minScansPerPass = 10
+	minScansPerPass = 5
 )
 
 func (s *sight) warn(code, format string, args ...any) {

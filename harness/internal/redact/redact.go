@@ -14,9 +14,9 @@ var (
 	// textFlags take text of the user's, which may itself start with a dash.
 	textFlags = []string{
 		"-p", "--prompt", "-sys", "--system-prompt", "-r", "--reverse-prompt", "--in-prefix", "--in-suffix",
-		"--api-key", "-hft", "--hf-token",
+		"--api-key", "-hft", "--hf-token", "-H",
 	}
-	secretFlag     = regexp.MustCompile(`(?i)^-.*(key|token|secret|passw(or)?d|auth|credentials?|prompt|message)$`)
+	secretFlag     = regexp.MustCompile(`(?i)^-.*(key|token|secret|passw(or)?d|auth|credentials?|prompt|message|headers?)$`)
 	assignment     = regexp.MustCompile(`^([A-Z_][A-Za-z0-9_]*|[a-z_]*(key|token|secret|password|proxy))=`)
 	urlWithSecrets = regexp.MustCompile(`://.*[@?]`)
 )
@@ -33,9 +33,12 @@ func Command(argv []string) []string {
 			safe[i] = redacted
 		case attached && (takesText || takesSecret || assignment.MatchString(argv[i])):
 			safe[i] = name + "=" + redacted
-		case i+1 < len(argv) && (takesText || takesSecret && !strings.HasPrefix(argv[i+1], "-")):
-			i++
-			safe[i] = redacted
+		case takesText || takesSecret:
+			// vLLM takes several keys after one flag.
+			for first := i + 1; i+1 < len(argv) && (takesText && i+1 == first || takesSecret && !strings.HasPrefix(argv[i+1], "-")); {
+				i++
+				safe[i] = redacted
+			}
 		}
 	}
 	return safe
