@@ -20,7 +20,7 @@ if works llama || { scripts/install-llama.sh .tools/llama && works llama; }; the
     ran="real llama.cpp ($("$moeprobe" doctor | sed -n 's/^ok  llama *//p'))"
 else
     engine=(--replay "$trace")
-    ran="a replay of a routing trace, because llama.cpp is not installed"
+    ran="a replay of a routing trace (llama.cpp is not installed)"
 fi
 
 if works limit; then

@@ -197,7 +197,7 @@ func (p *page) costliestExperts(run *paging.Result) {
 		return
 	}
 	scope := "in decode"
-	if run.PhaseSource == nil {
+	if run.ReadBytes.Decode == nil {
 		scope = "over the whole run"
 	}
 	p.heading("Costliest experts %s (%s)", scope, runName(run))

@@ -126,7 +126,7 @@ func (a *account) fillSpeed(r *Result) {
 
 func (a *account) fillReads(r *Result) {
 	totals, sees := &a.ledger.totals, a.sees
-	decode, total, phased := totals[stageDecode], a.ledger.all().bytes, sees.bytes && sees.phases
+	decode, total, phased := totals[stageDecode], a.ledger.all().bytes, sees.bytesByPhase()
 	r.ReadBytes = ReadBytes{
 		Total: when(sees.bytes, total), Load: when(phased, totals[stageLoad].bytes), Prefill: when(phased, totals[stagePrefill].bytes),
 		Decode: when(phased, decode.bytes), Other: when(phased, totals[stageOther].bytes),
@@ -201,8 +201,8 @@ func (a *account) fillMemory(r *Result) {
 func (a *account) passes(s sums) *Passes {
 	return when(s.passes > 0, Passes{
 		Tokens: s.tokens, Time: s.time, Wait: when(a.sees.waits, s.wait), Compute: when(a.sees.waits, s.time-s.wait),
-		TokS: perSecond(true, s.tokens, s.time), ReadBytes: when(a.sees.bytes, s.bytes),
-		ReadBytesPerToken: ratio(a.sees.bytes, s.bytes, s.tokens), HitRate: ratio(a.seesHits(), s.hits, s.requests),
+		TokS: perSecond(true, s.tokens, s.time), ReadBytes: when(a.sees.bytesByPhase(), s.bytes),
+		ReadBytesPerToken: ratio(a.sees.bytesByPhase(), s.bytes, s.tokens), HitRate: ratio(a.seesHits(), s.hits, s.requests),
 	})
 }
 
@@ -232,7 +232,7 @@ func (a *account) fillExperts(r *Result) {
 		units := a.ledger.units[layer.firstUnit:][:layer.Experts+layer.groups]
 		r.Layers = append(r.Layers, a.layer(layer, units))
 		for i, u := range units[:layer.Experts] {
-			if !sees.phases {
+			if !sees.bytesByPhase() {
 				u.bytes = u.runBytes
 			}
 			if u.bytes > 0 {
@@ -250,7 +250,7 @@ func (a *account) fillExperts(r *Result) {
 }
 
 func (a *account) layer(layer layerLayout, units []unit) Layer {
-	sees, phased := a.sees, a.sees.bytes && a.sees.phases
+	sees, phased := a.sees, a.sees.bytesByPhase()
 	var sum unit
 	for _, u := range units {
 		sum.bytes, sum.wait = sum.bytes+u.bytes, sum.wait+u.wait

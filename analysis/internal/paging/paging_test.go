@@ -182,7 +182,11 @@ func TestWhatWasNotMeasuredIsNil(t *testing.T) {
 		{"swap", "bytes phases split hits waits", "swap", add(&event.Memory{Swap: 4096})},
 		{"blind mincore", "bytes phases split waits", "", func(s *scene) { s.Run.Offload.SeesResidency = false }},
 		{"fast sampling", "bytes phases split hits", "sampled", sampleEvery(ms / 2)},
-		{"slow sampling", "bytes phases", "sampled", sampleEvery(9 * ms)},
+		{"slow sampling that puts earlier reads into decode", "bytes", "sampled", sampleEvery(9 * ms)},
+		{"slow sampling", "bytes phases", "sampled", func(s *scene) {
+			sampleEvery(9 * ms)(s)
+			s.pass(40*ms, event.PhaseDecode, 1).KernelReadBytes = 1 << 20
+		}},
 		{"no routing", "bytes", "", func(s *scene) {
 			s.Events = slices.DeleteFunc(s.Events, func(e event.Event) bool { return e.Kind() != event.KindPages })
 		}},

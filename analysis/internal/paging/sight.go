@@ -21,6 +21,7 @@ type sight struct {
 	split   bool // routed against unrouted bytes
 	cache   bool // what was resident at each moment
 	waits   bool
+	late    bool // reads were seen so late that they fell into the wrong phase
 	speed   bool // the engine's own decode timing
 
 	warnings []Warning
@@ -32,6 +33,8 @@ const (
 	// minScansPerPass keeps sampled hit rates within a few points of the eBPF probe's.
 	minScansPerPass = 5
 )
+
+func (s *sight) bytesByPhase() bool { return s.bytes && s.phases && !s.late }
 
 func (s *sight) warn(code, format string, args ...any) {
 	s.warnings = append(s.warnings, Warning{code, fmt.Sprintf(format, args...)})
@@ -133,6 +136,7 @@ func (s *sight) judgeSampling(survey *survey, ledger *ledger) {
 		message = "the page cache was sampled too slowly for this engine, so bytes are a minimum, and their split, hit rates and waits are not measured"
 	}
 	s.minimum = true
+	s.late = slow && decode.bytes > decode.kernelBytes
 	s.warn("sampled", "%s (run with sudo for exact figures)", message)
 }
 

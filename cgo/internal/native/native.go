@@ -70,7 +70,7 @@ func trusted(path string) bool {
 		}
 		// Others cannot replace root's entries in a sticky folder such as /tmp.
 		writable := info.Mode().Perm()&0o022 != 0 && info.Mode()&fs.ModeSticky == 0
-		if owner(info) != 0 || writable {
+		if !isRoot(owner(info)) || writable {
 			break
 		}
 		if path == "/" {
@@ -79,6 +79,18 @@ func trusted(path string) bool {
 		path = filepath.Dir(path)
 	}
 	return false
+}
+
+// isRoot allows for `unshare -r`, where root is an ordinary user and the files of
+// the real root show as those of the overflow id.
+func isRoot(uid int) bool {
+	const overflowID = 65534
+	if uid != overflowID {
+		return uid == 0
+	}
+	mapping, _ := os.ReadFile("/proc/self/uid_map")
+	fields := strings.Fields(string(mapping))
+	return len(fields) == 3 && fields[1] != "0" && fields[2] == "1"
 }
 
 func owner(info fs.FileInfo) int { return int(info.Sys().(*syscall.Stat_t).Uid) }
